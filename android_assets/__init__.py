@@ -1,0 +1,1 @@
+"""Kotlin templates and the on-phone runners."""

@@ -1,0 +1,3 @@
+from mobileflower.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Bundling an export into an app."""

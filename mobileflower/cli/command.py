@@ -1,0 +1,119 @@
+"""What every command shares: --json, --debug, one-line errors and exit statuses."""
+
+import dataclasses
+import functools
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from mobileflower import progress
+from mobileflower.errors import GateFailed, MobileflowerError
+
+Summary = Callable[[Any], Iterable[str]]
+
+
+def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
+    """Make a command of a function that returns a dataclass, or a list of them.
+
+    `summary` yields the lines that describe the result to a person.
+    """
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        @functools.wraps(function)
+        def run(as_json: bool, debug: bool, **arguments: Any) -> None:
+            progress.show()
+            try:
+                with _third_parties(silenced=not debug):
+                    result = function(**arguments)
+            except GateFailed as failure:
+                _print(failure.result, summary, as_json)
+                _exit(failure)
+            except Exception as error:
+                if debug:
+                    raise
+                _exit(_explained(error))
+            _print(result, summary, as_json)
+
+        made = click.command()(run)
+        made.params += [
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
+            click.Option(["--debug"], is_flag=True, help="Show tracebacks and library warnings."),
+        ]
+        return made
+
+    return decorate
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Lines of aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _print(result: Any, summary: Summary, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result, indent=1, default=_plain))
+    else:
+        for line in summary(result):
+            click.echo(progress.printable(line))
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return os.fspath(value)
+
+
+def _explained(error: Exception) -> MobileflowerError:
+    if isinstance(error, MobileflowerError):
+        return error
+    if isinstance(error, OSError) and error.strerror:
+        where = f" ({error.filename})" if error.filename else ""
+        return MobileflowerError(f"{error.strerror}{where}. Mend that, then run the command again.")
+    cause = str(error).strip().partition("\n")[0]
+    return MobileflowerError(
+        f"Unexpected {type(error).__name__}: {cause}. Run again with --debug for the traceback."
+    )
+
+
+def _exit(error: MobileflowerError) -> NoReturn:
+    click.echo(f"Error: {progress.printable(str(error))}", err=True)
+    sys.exit(error.exit_status)
+
+
+@contextmanager
+def _third_parties(*, silenced: bool) -> Iterator[None]:
+    """Hide libraries' warnings, including those that native code writes to descriptors 1 and 2."""
+    if not silenced:
+        yield
+        return
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logging.disable(logging.CRITICAL)
+    streams = sys.stdout, sys.stderr
+    saved = os.dup(1), os.dup(2)
+    with (
+        warnings.catch_warnings(action="ignore"),
+        open(os.devnull, "w") as nowhere,  # noqa: PTH123
+        open(saved[0], "w"),
+        open(saved[1], "w", buffering=1, errors="backslashreplace") as terminal,
+    ):
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+        sys.stdout = nowhere
+        if sys.stderr is sys.__stderr__:
+            sys.stderr = terminal
+        try:
+            yield
+        finally:
+            sys.stdout, sys.stderr = streams
+            os.dup2(saved[0], 1)
+            os.dup2(saved[1], 2)
+            logging.disable(logging.NOTSET)

@@ -1,0 +1,1 @@
+"""Photos, labels, dataset layouts and splits."""

@@ -1,0 +1,56 @@
+"""Photos, and labelled sets of them. Nothing here decodes a photo."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Photo:
+    path: Path
+    name: str
+    """What reports call it. Never an absolute path."""
+    label: int | None = None
+    span: tuple[int, int] | None = None
+    """Offset and length, for a photo inside a larger file."""
+    original_digest: str | None = None
+    """For a reduced copy, the digest of the photo that it was made from."""
+
+    def read(self) -> bytes:
+        if self.span is None:
+            return self.path.read_bytes()
+        with self.path.open("rb") as file:
+            file.seek(self.span[0])
+            return file.read(self.span[1])
+
+    def digest(self) -> str:
+        """Names the photo's bytes, wherever it has been copied."""
+        return self.original_digest or hashlib.sha256(self.read()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class PhotoSet:
+    """Either every photo has a label, an index into `classes`, or `classes` is empty."""
+
+    photos: tuple[Photo, ...]
+    classes: tuple[str, ...]
+    description: str
+    """What reports call the set, such as "flowers-102, test split". Never an absolute path."""
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    @property
+    def labels(self) -> NDArray[np.int64] | None:
+        if not self.classes:
+            return None
+        return np.array([photo.label for photo in self.photos], dtype=np.int64)
+
+    def subset(self, indices: Iterable[int], description: str | None = None) -> Self:
+        photos = tuple(self.photos[index] for index in indices)
+        return replace(self, photos=photos, description=description or self.description)

@@ -1,0 +1,48 @@
+"""How a decoded photo becomes a model's input."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from mobileflower.errors import InputError
+
+Pixels = NDArray[np.uint8]
+"""Raw RGB values: `[H, W, 3]` for one photo, `[N, H, W, 3]` for several."""
+
+Resize = Literal["stretch", "crop"]
+SIZES = range(16, 1025)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """`mean` and `std` are on the 0 to 1 scale. "crop" takes the largest central square."""
+
+    size: int = 224
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    resize: Resize = "stretch"
+
+    def __post_init__(self) -> None:
+        if self.size not in SIZES:
+            raise InputError(f"--size is {self.size}. Choose {SIZES[0]} to {SIZES[-1]} pixels.")
+        if len(self.mean) != 3 or not all(0 <= value <= 1 for value in self.mean):
+            raise InputError(f"--mean is {self.mean}. Give three values on the 0 to 1 scale.")
+        if len(self.std) != 3 or not all(0 < value <= 1 for value in self.std):
+            raise InputError(f"--std is {self.std}. Give three values above 0 and up to 1.")
+        if self.resize not in ("stretch", "crop"):
+            raise InputError(f"--resize is {self.resize!r}. Choose stretch or crop.")
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["size"], tuple(stored["mean"]), tuple(stored["std"]), stored["resize"])
+
+    def fit(self, image: Image.Image) -> Pixels:
+        """Bring an upright RGB image to size, with an antialiased bilinear filter."""
+        if self.resize == "crop":
+            side = min(image.size)
+            left, top = (image.width - side) // 2, (image.height - side) // 2
+            image = image.crop((left, top, left + side, top + side))
+        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))

@@ -1,0 +1,1 @@
+"""The small typed graph that every format is written from."""

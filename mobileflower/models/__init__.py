@@ -1,0 +1,1 @@
+"""Architectures, checkpoints and run folders."""

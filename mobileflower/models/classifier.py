@@ -1,0 +1,43 @@
+"""A float model, with everything that it takes to run and to export it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from mobileflower.data.photos import PhotoSet
+from mobileflower.data.preprocessing import Pixels, Preprocessing
+
+# Larger batches fall out of the processor's caches.
+_BATCH = 8
+
+
+@dataclass
+class Classifier:
+    module: nn.Module
+    """In eval mode, on the CPU. Takes normalised `[N, 3, H, W]` and returns logits."""
+    arch: str
+    labels: tuple[str, ...]
+    preprocessing: Preprocessing
+    calibration: PhotoSet | None = None
+    held_out: PhotoSet | None = None
+    """Photos that played no part in training, calibration or selection."""
+    trained_on: frozenset[str] = frozenset()
+    """Digests of the photos that training or selection saw, where that is known."""
+
+    def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
+        with torch.inference_mode():
+            logits = [
+                self.module(normalised(batch, self.preprocessing))
+                for batch in torch.tensor(pixels).split(_BATCH)
+            ]
+            return torch.cat(logits).softmax(1).numpy()
+
+
+def normalised(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+    """Raw `[N, H, W, 3]` pixels as a module's channels-last `[N, 3, H, W]` input."""
+    mean = torch.tensor(preprocessing.mean, device=pixels.device) * 255
+    std = torch.tensor(preprocessing.std, device=pixels.device) * 255
+    return ((pixels - mean) / std).permute(0, 3, 1, 2)

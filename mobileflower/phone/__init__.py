@@ -1,0 +1,1 @@
+"""Running an exported file on a phone, or under emulation."""

@@ -1,0 +1,37 @@
+"""Progress on standard error. The Python API is silent unless `show()` is called."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+_shown = False
+
+
+def show(shown: bool = True) -> None:
+    global _shown
+    _shown = shown
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name can't steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def note(text: str) -> None:
+    if _shown:
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """Yield `items` under a progress bar."""
+    if not (_shown and sys.stderr.isatty()):
+        yield from items
+        return
+    import rich.progress
+    from rich.console import Console
+    from rich.markup import escape
+
+    yield from rich.progress.track(
+        items, escape(printable(description)), total, console=Console(stderr=True), transient=True
+    )

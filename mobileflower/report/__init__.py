@@ -1,0 +1,1 @@
+"""The export report, as data and as a page."""

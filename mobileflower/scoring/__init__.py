@@ -1,0 +1,1 @@
+"""Metrics, the parity gate and explanations."""

@@ -1,0 +1,25 @@
+"""What every exported file says about itself."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from mobileflower.data.preprocessing import Preprocessing
+
+Precision = Literal["int8", "float16", "float32"]
+
+
+@dataclass(frozen=True)
+class Description:
+    arch: str
+    labels: tuple[str, ...]
+    preprocessing: Preprocessing
+    precision: Precision
+
+    def metadata_json(self) -> str:
+        """Everything but the labels. The file itself applies the mean and standard deviation."""
+        facts = {"arch": self.arch, "precision": self.precision, **asdict(self.preprocessing)}
+        return json.dumps({"format_version": 1, **facts})
+
+    def labels_text(self) -> bytes:
+        return "".join(f"{label}\n" for label in self.labels).encode()
