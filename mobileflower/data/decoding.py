@@ -2,31 +2,117 @@
 
 import io
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cache
 from itertools import islice
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from mobileflower.data.colour import flattened, in_srgb
+from mobileflower.data.limits import MAX_PIXELS
 from mobileflower.data.photos import Photo
 from mobileflower.data.preprocessing import Pixels, Preprocessing
 from mobileflower.errors import InputError
 
 Result = TypeVar("Result")
 
+# Pillow's other formats aren't photos, and one of them (EPS) would start Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# A quick reduction stops at this multiple of the final size, where the final filter hides it.
+_HEADROOM = 3
+# Larger photos are decoded one at a time, so that memory doesn't grow with the number of cores.
+_HUGE_PIXELS = 40_000_000
+_huge_photo = threading.Lock()
+
+# Pillow's own limit refuses the 200-megapixel photos that phones take.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+class BrokenPhoto(InputError):
+    def __init__(self, photo: Photo, cause: str) -> None:
+        super().__init__(f"{photo.location} isn't a readable photo: {cause}. Replace or remove it.")
+        self.photo, self.cause = photo, cause
+
 
 def open_photo(photo: Photo, size: int | None = None) -> Image.Image:
-    """The photo upright and in RGB. Given the `size` it is bound for, it may be decoded smaller."""
+    """The photo upright and in sRGB, with no metadata.
+
+    Given the `size` that it is bound for, it may come back smaller than it was saved.
+    """
     try:
-        image = Image.open(io.BytesIO(photo.read()))
-        if size:
-            image.draft("RGB", (3 * size, 3 * size))
-        return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{photo.path} isn't a readable photo. Replace or remove it.") from error
+        with io.BytesIO(photo.read()) if photo.span else photo.path.open("rb") as file:
+            return _decoded(_identified(file), size)
+    # Decoders raise nearly every kind of exception on damaged files.
+    except Exception as error:
+        raise BrokenPhoto(photo, _cause(error)) from error
+
+
+def _identified(file: BinaryIO) -> Image.Image:
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        _register_heif()
+        return Image.open(file, formats=("HEIF",))
+
+
+@cache
+def _register_heif() -> None:
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+
+
+def _decoded(image: Image.Image, size: int | None) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if size:
+        image.draft("RGB", (_HEADROOM * size, _HEADROOM * size))
+    with _huge_photo if image.width * image.height > _HUGE_PIXELS else nullcontext():
+        image.load()
+        turn, profile = _turn(image), image.info.get("icc_profile")
+        image = flattened(image)
+        if size and (factor := min(image.size) // (_HEADROOM * size)) > 1:
+            image = image.reduce(factor)
+        image = in_srgb(image, profile)
+        if turn is not None:
+            image = image.transpose(turn)
+    image.info = {}
+    return image
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, OSError):  # damaged EXIF doesn't spoil the pixels
+        return None
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
+    if isinstance(error, MemoryError):
+        return "there isn't enough memory to decode it"
+    if isinstance(error, UnidentifiedImageError):
+        return "it isn't JPEG, PNG, HEIC, AVIF, WebP, TIFF, BMP or GIF"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return "it is cut short or damaged"
 
 
 def map_photos(work: Callable[[Photo], Result], photos: Sequence[Photo]) -> Iterator[Result]:
@@ -46,10 +132,17 @@ def pixel_batches(
     photos: Sequence[Photo], preprocessing: Preprocessing, batch: int = 16
 ) -> Iterator[Pixels]:
     """The photos as `[N, size, size, 3]` arrays, in bounded memory."""
-    fitted = map_photos(lambda p: preprocessing.fit(open_photo(p, preprocessing.size)), photos)
+    fitted = _fitted(photos, preprocessing)
     while group := list(islice(fitted, batch)):
         yield np.stack(group)
 
 
 def load_pixels(photos: Sequence[Photo], preprocessing: Preprocessing) -> Pixels:
-    return np.concatenate(list(pixel_batches(photos, preprocessing)))
+    pixels = np.empty((len(photos), preprocessing.size, preprocessing.size, 3), np.uint8)
+    for index, fitted in enumerate(_fitted(photos, preprocessing)):
+        pixels[index] = fitted
+    return pixels
+
+
+def _fitted(photos: Sequence[Photo], preprocessing: Preprocessing) -> Iterator[Pixels]:
+    return map_photos(lambda p: preprocessing.fit(open_photo(p, preprocessing.size)), photos)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +20,13 @@ class Photo:
     """Offset and length, for a photo inside a larger file."""
     original_digest: str | None = None
     """For a reduced copy, the digest of the photo that it was made from."""
+    signature: bytes | None = field(default=None, compare=False, repr=False)
+    """What it looks like, kept by `without_broken` so that finding duplicates decodes nothing."""
+
+    @property
+    def location(self) -> str:
+        """Where a user finds it, for messages."""
+        return f"{self.path} ({self.name})" if self.span else str(self.path)
 
     def read(self) -> bytes:
         if self.span is None:
@@ -41,6 +48,12 @@ class PhotoSet:
     classes: tuple[str, ...]
     description: str
     """What reports call the set, such as "flowers-102, test split". Never an absolute path."""
+    class_keys: tuple[str, ...] = ()
+    """Where the classes were named by a list, what the data itself calls them: often numbers."""
+    numbered_by_output: bool = False
+    """Whether a class's number is by convention a model's output index, as in TFRecords."""
+    skipped: tuple[str, ...] = ()
+    """The names of the broken photos that were left out."""
 
     def __len__(self) -> int:
         return len(self.photos)

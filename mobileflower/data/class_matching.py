@@ -1,0 +1,97 @@
+"""Matching a dataset's classes to a model's outputs."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from mobileflower import progress
+from mobileflower.data import oxford
+from mobileflower.data.class_names import NAME_MAP
+from mobileflower.data.photos import PhotoSet
+from mobileflower.errors import InputError
+
+Matches = list[int | None]
+
+
+def relabelled(photos: PhotoSet, labels: Sequence[str]) -> PhotoSet:
+    """The photos of the classes that the model knows, labelled with its output indices."""
+    if not photos.classes or photos.classes == tuple(labels):
+        return photos
+    matches = match_classes(photos, labels)
+    unknown = [name for name, match in zip(photos.classes, matches, strict=True) if match is None]
+    kept = tuple(
+        replace(photo, label=matches[photo.label])
+        for photo in photos.photos
+        if photo.label is not None and matches[photo.label] is not None
+    )
+    if not kept:
+        numbered = all(map(str.isdecimal, photos.classes))
+        remedy = f"Name the numbers in a {NAME_MAP} beside them" if numbered else "Rename them"
+        raise InputError(
+            f"The classes of {photos.description} ({_few(photos.classes)}) aren't among the "
+            f"model's labels ({_few(labels)}). {remedy}, or give other photos."
+        )
+    if unknown:
+        progress.note(
+            f"Left out {len(photos) - len(kept):,} photos of classes that the model lacks: "
+            f"{_few(unknown)}."
+        )
+    return PhotoSet(kept, tuple(labels), photos.description, skipped=photos.skipped)
+
+
+def match_classes(photos: PhotoSet, labels: Sequence[str]) -> Matches:
+    """For each of the set's classes, the model's output for it, or None."""
+    keys = photos.class_keys or photos.classes
+    if all(map(str.isdecimal, labels)):
+        matches = _by_name(keys, labels)
+        # Numbers that only partly overlap are counted from different starts.
+        return matches if None not in matches else [None] * len(keys)
+    if all(map(str.isdecimal, photos.classes)):
+        return _by_number(photos, labels)
+    return _by_name(photos.classes, labels)
+
+
+def _by_number(photos: PhotoSet, labels: Sequence[str]) -> Matches:
+    """Numbered classes against named outputs, in the cases that have only one reading."""
+    numbers = [int(name) for name in photos.classes]
+    if photos.numbered_by_output and max(numbers) < len(labels):
+        return list(numbers)
+    if set(photos.classes) == set(oxford.NUMBERS) and set(labels) == set(oxford.SPECIES):
+        return _by_name([oxford.SPECIES[number - 1] for number in numbers], labels)
+    # With "10" sorted before "2", the outputs could follow either order.
+    if len(numbers) == len(labels) and numbers == sorted(numbers):
+        return list(range(len(labels)))
+    return [None] * len(numbers)
+
+
+def _by_name(names: Sequence[str], labels: Sequence[str]) -> Matches:
+    """Exact names first, then ever looser spellings, as long as only one label has it."""
+    matches: Matches = [None] * len(names)
+    spellings: list[Callable[[str], str]] = [str, _plain, _singular]
+    for spelling in spellings:
+        outputs = defaultdict(list)
+        for output, label in enumerate(labels):
+            outputs[spelling(label)].append(output)
+        taken = set(matches)
+        for index, name in enumerate(names):
+            found = outputs[spelling(name)]
+            if matches[index] is None and len(found) == 1 and found[0] not in taken:
+                matches[index] = found[0]
+    return matches
+
+
+def _plain(name: str) -> str:
+    if name.isdecimal():
+        return str(int(name))
+    return re.sub(r"[\s_\-.,'’?]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _singular(name: str) -> str:
+    """Enough of English plurals for "roses", "daisies" and "irises" to meet their singulars."""
+    return re.sub(r"y$", "i", re.sub(r"[es]+$", "", _plain(name))) or name
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
