@@ -15,6 +15,7 @@ import click
 
 from mobileflower import progress
 from mobileflower.errors import GateFailed, MobileflowerError
+from mobileflower.memory import keep_freed_memory
 
 Summary = Callable[[Any], Iterable[str]]
 
@@ -29,6 +30,7 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
         @functools.wraps(function)
         def run(as_json: bool, debug: bool, **arguments: Any) -> None:
             progress.show()
+            keep_freed_memory()
             try:
                 with _third_parties(silenced=not debug):
                     result = function(**arguments)

@@ -150,3 +150,6 @@ Op = (
     | Quantize
     | Dequantize
 )
+
+SHARE_QUANTIZATION = (MaxPool, ChannelMax, Concat, Slice)
+"""Operations that only pick among their inputs' values."""

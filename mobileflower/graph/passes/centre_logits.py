@@ -1,0 +1,17 @@
+"""Subtract the mean over classes from the logits, which the softmax can't tell.
+
+The shared part can be larger than the differences between classes, and would waste int8's range.
+"""
+
+from dataclasses import replace
+
+from mobileflower.graph import ops
+from mobileflower.graph.graph import Graph
+
+
+def centre_logits(graph: Graph) -> Graph:
+    head = graph.output.op
+    if not isinstance(head, ops.Conv) or head.groups > 1 or head.bounds != ops.UNBOUNDED:
+        return graph
+    weight, bias = head.weight - head.weight.mean(0), head.bias - head.bias.mean()
+    return graph.with_nodes([replace(graph.output, op=replace(head, weight=weight, bias=bias))])

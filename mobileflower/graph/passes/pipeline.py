@@ -1,0 +1,22 @@
+"""The passes, in order. Each keeps the float model's probabilities."""
+
+from mobileflower.graph.graph import Graph
+from mobileflower.graph.passes.centre_logits import centre_logits
+from mobileflower.graph.passes.fold_scales import fold_scales
+from mobileflower.graph.passes.fold_shuffles import fold_shuffles
+from mobileflower.graph.passes.fuse_clamps import fuse_clamps
+from mobileflower.graph.passes.limit_concats import limit_concats
+
+PASSES = (
+    fold_scales,  # First: a scale can't be folded through a fused clamp.
+    fuse_clamps,
+    fold_shuffles,  # After the two above, so that shuffles sit right beside convolutions.
+    limit_concats,  # After fold_shuffles, which makes long ones.
+    centre_logits,
+)
+
+
+def simplify(graph: Graph) -> Graph:
+    for rewrite in PASSES:
+        graph = rewrite(graph)
+    return graph
