@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from mobileflower.errors import InputError, MissingError
+from mobileflower.models.checkpoints import read_checkpoint
 
 
 def from_timm(
@@ -22,7 +23,7 @@ def from_timm(
         options["img_size"] = size
     if weights:
         # timm keeps the file's head only if it believes that the class counts agree.
-        overlay = {"state_dict": _read(weights), "num_classes": -1}
+        overlay = {"state_dict": read_checkpoint(weights).weights, "num_classes": -1}
         with _fitting(weights, name):
             return timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
     if not pretrained:
@@ -37,18 +38,12 @@ def from_torchvision(name: str, classes: int, pretrained: bool, weights: Path | 
     module: nn.Module = models.get_model(name, num_classes=classes)
     if weights:
         with _fitting(weights, name):
-            _load_backbone(module, _read(weights))
+            _load_backbone(module, read_checkpoint(weights).weights)
     elif pretrained:
         with _downloading(name):
             published = models.get_model_weights(name).DEFAULT
             _load_backbone(module, published.get_state_dict(progress=False, check_hash=True))
     return module
-
-
-def _read(weights: Path) -> dict[str, torch.Tensor]:
-    from timm.models import load_state_dict
-
-    return load_state_dict(str(weights))
 
 
 def _load_backbone(module: nn.Module, state: dict[str, torch.Tensor]) -> None:

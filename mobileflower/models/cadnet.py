@@ -8,7 +8,7 @@ _SPATIAL_KERNEL = 7
 
 
 class Attention(nn.Module):
-    """CBAM's two gates. Each is `2 * sigmoid`, from zeroed weights, so it starts as the identity."""
+    """CBAM's two gates. Each is `2 * sigmoid` of zeroed weights, so it starts as the identity."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -75,6 +75,11 @@ def default_preprocessing(arch: str) -> Preprocessing:
     return Preprocessing(size, tuple(known.mean), tuple(known.std), entry.resize)
 
 
+def any_size(arch: str) -> bool:
+    """Whether one built network is known to take photos of several sizes."""
+    return arch in ARCHITECTURES and "vit_" not in ARCHITECTURES[arch].backbone
+
+
 def head_of(module: nn.Module) -> nn.Linear:
     """The linear layer that gives the logits."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]

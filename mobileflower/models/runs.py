@@ -31,7 +31,7 @@ _PHOTO_SETS = ("calibration", "held_out")
 
 
 def save_run(classifier: Classifier, folder: Path, *, half: bool = False) -> None:
-    """Write a run into `folder`, which `folders.publishing` gave. `half` halves the weights' size."""
+    """Write a run into `folder`, which `folders.publishing` gave. `half` stores float16."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {
         name: tensor.to("cpu", copy=True).contiguous()

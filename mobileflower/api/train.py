@@ -1,0 +1,143 @@
+"""Train a classifier on a folder of photos."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mobileflower import progress
+from mobileflower.errors import InputError
+from mobileflower.folders import write_json
+from mobileflower.training.checkpoints import Checkpoints, check_output
+from mobileflower.training.curves import draw_curves
+from mobileflower.training.features import backbone_digest
+from mobileflower.training.hardware import best_hardware
+from mobileflower.training.loop import Epoch
+from mobileflower.training.partition import partition
+from mobileflower.training.plan import make_plan
+from mobileflower.training.publish import publishing_run
+from mobileflower.training.scores import Scores, scores_of
+from mobileflower.training.teacher import prepare_teacher
+from mobileflower.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run: Path
+    arch: str
+    recipe: str
+    teacher: str | None
+    size: int
+    seed: int
+    data: str
+    classes: int
+    photos: dict[str, int]
+    """How many were for training, validation, held out, unlabelled and skipped as broken."""
+    parameters: int
+    trainable_parameters: int
+    validation: dict[str, Scores]
+    """Each candidate's scores, with the teacher's and the blend's for comparison."""
+    chosen: str
+    held_out: Scores | None
+    """The chosen candidate's, on photos that played no part in training or in choosing it."""
+    history: list[Epoch]
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    *,
+    arch: str | None = None,
+    recipe: str | None = None,
+    size: int | None = None,
+    epochs: int | None = None,
+    batch: int | None = None,
+    learning_rate: float | None = None,
+    weights: str | Path | None = None,
+    from_scratch: bool = False,
+    teacher: str | Path | None = None,
+    teacher_weights: str | Path | None = None,
+    temperature: float | None = None,
+    alpha: float | None = None,
+    live_teacher: bool | None = None,
+    unlabelled: str | Path | None = None,
+    split: Sequence[float] | None = None,
+    seed: int = 0,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> TrainResult:
+    """Train on `data` and write a run folder to `out`. None leaves a setting to the recipe.
+
+    `teacher` is a run folder, an architecture or "none". `split` gives the shares of training,
+    validation and held-out photos, and replaces the dataset's own splits.
+    """
+    out = Path(out)
+    plan = make_plan(
+        arch,
+        recipe,
+        size=size,
+        epochs=epochs,
+        batch=batch,
+        learning_rate=learning_rate,
+        weights=Path(weights) if weights else None,
+        from_scratch=from_scratch,
+        teacher=str(teacher) if teacher else None,
+        temperature=temperature,
+        alpha=alpha,
+        live_teacher=live_teacher,
+    )
+    distillation = plan.recipe.distillation
+    if (unlabelled or teacher_weights) and not distillation:
+        raise InputError(
+            "--unlabelled and --teacher-weights need a teacher. Pass --recipe distill, or leave "
+            "them out."
+        )
+    check_output(out, resume, overwrite)
+
+    with best_hardware() as hardware:
+        parts = partition(data, split, seed, unlabelled)
+        if epochs is None:
+            plan = plan.lengthened_for(len(parts.taught))
+        student = plan.student(parts.classes, seed)
+        progress.note(
+            f"Training {student.arch} with the {plan.name} recipe on {len(parts.train):,} photos "
+            f"of {len(parts.classes):,} classes, on {hardware.device.type}."
+        )
+        tutor = None
+        if distillation:
+            file = Path(teacher_weights) if teacher_weights else None
+            tutor = prepare_teacher(distillation, file, parts, seed, hardware)
+            parts = parts.unseen_by(tutor.classifier.trained_on)
+        settings = {
+            "options": repr((plan.recipe, plan.preprocessing, seed)),
+            "photos": parts.digest(),
+            "starting weights": backbone_digest(student.module),
+        }
+        checkpoints = Checkpoints(out, settings, hardware)
+        checkpoints.begin(resume)
+        trainer = Trainer(parts, tutor, seed, hardware, checkpoints)
+        outcome = trainer.train(student, plan.recipe)
+        answers = trainer.probabilities(student, parts.held_out).numpy()
+
+    result = TrainResult(
+        out,
+        student.arch,
+        plan.name,
+        tutor.classifier.arch if tutor else None,
+        student.preprocessing.size,
+        seed,
+        parts.name,
+        len(parts.classes),
+        parts.counts(),
+        sum(parameter.numel() for parameter in student.module.parameters()),
+        outcome.trainable_parameters,
+        outcome.validation,
+        outcome.chosen,
+        scores_of(answers, parts.held_out) if parts.held_out else None,
+        outcome.history,
+    )
+    if hardware.leads:
+        with publishing_run(student, trainer) as folder:
+            record = {name: value for name, value in asdict(result).items() if name != "run"}
+            write_json(folder / "training.json", record)
+            draw_curves(outcome.history, folder / "curves.png")
+    return result

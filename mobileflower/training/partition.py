@@ -1,0 +1,136 @@
+"""Which photos train a model, which choose among checkpoints, and which only score the result."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from mobileflower import progress
+from mobileflower.data.datasets import Dataset, open_dataset
+from mobileflower.data.duplicates import report_straddling, straddling
+from mobileflower.data.photos import Photo, PhotoSet
+from mobileflower.data.screening import without_broken
+from mobileflower.data.splits import split
+from mobileflower.errors import InputError
+
+DEFAULT_SHARES = (70, 10, 20)
+# Enough for the gate to resolve a point, and few enough to keep in the run folder.
+_MOST_HELD_OUT = 2000
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    train: PhotoSet
+    validation: PhotoSet
+    held_out: PhotoSet
+    """Either of these two may be empty."""
+    unlabelled: tuple[Photo, ...] = ()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.train.classes
+
+    @property
+    def taught(self) -> tuple[Photo, ...]:
+        """What a student sees: the labelled photos first."""
+        return self.train.photos + self.unlabelled
+
+    def counts(self) -> dict[str, int]:
+        skipped = {*self.train.skipped, *self.validation.skipped, *self.held_out.skipped}
+        return {
+            "training": len(self.train),
+            "validation": len(self.validation),
+            "held_out": len(self.held_out),
+            "unlabelled": len(self.unlabelled),
+            "broken": len(skipped),
+        }
+
+    def digest(self) -> str:
+        parts = (self.taught, self.validation.photos)
+        listed = [[(photo.digest(), photo.label) for photo in part] for part in parts]
+        return hashlib.sha256(repr((self.classes, listed)).encode()).hexdigest()
+
+    def unseen_by(self, digests: frozenset[str]) -> Self:
+        """Without the held-out photos that a teacher learnt from."""
+        unseen = [
+            n for n, photo in enumerate(self.held_out.photos) if photo.digest() not in digests
+        ]
+        if seen := len(self.held_out) - len(unseen):
+            progress.note(
+                f"The teacher trained on {seen:,} held-out photos, so they aren't scored."
+            )
+        return replace(self, held_out=self.held_out.subset(unseen))
+
+
+def partition(
+    data: str | Path, shares: Sequence[float] | None, seed: int, unlabelled: str | Path | None
+) -> Partition:
+    """Keep the dataset's own splits, unless `shares` asks for new ones."""
+    if shares is not None and not (
+        len(shares) == 3 and shares[0] > 0 and min(shares) >= 0 and math.isfinite(sum(shares))
+    ):
+        raise InputError(
+            "--split needs three shares, for training, validation and held-out photos, such as "
+            "70/10/20. Only the last two may be zero."
+        )
+    if not 0 <= seed < 2**63:
+        raise InputError(f"--seed is {seed}. Give a whole number, zero or more.")
+    dataset = open_dataset(data)
+    extra = open_dataset(unlabelled).everything if unlabelled else None
+    if len(dataset.classes) < 2:
+        raise InputError(
+            f"{data} has {'one class' if dataset.classes else 'no classes'}, and training needs "
+            "two or more. Put each class's photos in a folder of its own."
+        )
+    if shares is None and "train" in dataset.labelled and len(dataset.labelled) > 1:
+        train, validation, held_out = _own_splits(dataset, seed)
+    else:
+        parts = split(without_broken(dataset.everything), shares or DEFAULT_SHARES, seed)
+        train, validation, held_out = (
+            replace(part, description=f"{dataset.name}, {role} photos")
+            for part, role in zip(parts, ("training", "validation", "held-out"), strict=True)
+        )
+    _check_classes(train)
+    chosen = np.random.default_rng(seed).permutation(len(held_out))[:_MOST_HELD_OUT]
+    made = Partition(dataset.name, train, validation, held_out.subset(sorted(chosen)))
+    return replace(made, unlabelled=_new_photos(extra, made)) if extra else made
+
+
+def _own_splits(dataset: Dataset, seed: int) -> Sequence[PhotoSet]:
+    splits = {name: without_broken(photos) for name, photos in dataset.labelled.items()}
+    copies = {straddle.photo for straddle in report_straddling(splits)}
+    train, *others = (
+        photos.subset(n for n, photo in enumerate(photos.photos) if photo not in copies)
+        for photos in splits.values()
+    )
+    if copies:
+        progress.note("Each of those is left out of the later split.")
+    if len(others) == 2:
+        return train, *others
+    # Photos that choose a checkpoint can't also score it, so validation comes out of training.
+    return *split(train, DEFAULT_SHARES[:2], seed), *others
+
+
+def _check_classes(train: PhotoSet) -> None:
+    present = {photo.label for photo in train.photos}
+    if absent := [name for label, name in enumerate(train.classes) if label not in present]:
+        others = f" and {len(absent) - 1:,} more" if len(absent) > 1 else ""
+        raise InputError(
+            f"Class {absent[0]!r}{others} has no usable photo to train on. Add photos, or remove "
+            "the class."
+        )
+
+
+def _new_photos(extra: PhotoSet, parts: Partition) -> tuple[Photo, ...]:
+    """The extra photos that aren't copies of a labelled one, least of all a held-out one."""
+    sets = {"train": parts.train, "val": parts.validation, "test": parts.held_out}
+    sets["extra"] = without_broken(extra)
+    copies = {found.photo for found in straddling(sets) if found.split == "extra"}
+    if copies:
+        progress.note(f"Left out {len(copies):,} unlabelled photos that copy labelled ones.")
+    return tuple(replace(p, label=None) for p in sets["extra"].photos if p not in copies)

@@ -1,0 +1,120 @@
+"""Carrying out a recipe: each phase in turn, then the choice among their results."""
+
+import copy
+from dataclasses import dataclass, field
+
+import torch
+
+from mobileflower import progress
+from mobileflower.data.decoding import pixel_batches
+from mobileflower.data.photos import PhotoSet
+from mobileflower.data.pixel_cache import decoded_once, with_room_to_crop
+from mobileflower.models.catalogue import head_of
+from mobileflower.models.classifier import Classifier
+from mobileflower.training.checkpoints import Checkpoints
+from mobileflower.training.features import frozen_features, logits_of
+from mobileflower.training.hardware import Hardware
+from mobileflower.training.head import Examples, fit_head, refit_head
+from mobileflower.training.loop import Epoch, fit
+from mobileflower.training.partition import Partition
+from mobileflower.training.photo_lesson import PhotoLesson
+from mobileflower.training.recipes import Phase, Recipe
+from mobileflower.training.scores import Scores, scores_of
+from mobileflower.training.teacher import Teacher, labels_of
+
+
+@dataclass
+class Outcome:
+    history: list[Epoch] = field(default_factory=list)
+    validation: dict[str, Scores] = field(default_factory=dict)
+    """Each candidate's scores, with the teacher's and the blend's for comparison."""
+    chosen: str = ""
+    trainable_parameters: int = 0
+
+
+@dataclass(frozen=True)
+class Trainer:
+    parts: Partition
+    teacher: Teacher | None
+    seed: int
+    hardware: Hardware
+    checkpoints: Checkpoints
+
+    def train(self, student: Classifier, recipe: Recipe) -> Outcome:
+        """Leave `student` holding the best candidate. Held-out photos play no part."""
+        outcome, module = Outcome(), student.module
+        states, answers, trainable = {}, {}, {}
+
+        def record(phase: Phase, trained: torch.nn.Module, probabilities: torch.Tensor) -> None:
+            states[phase.name], answers[phase.name] = (
+                copy.deepcopy(module.state_dict()),
+                probabilities,
+            )
+            trainable[phase.name] = sum(p.numel() for p in trained.parameters() if p.requires_grad)
+
+        train = None
+        if recipe.head:
+            train, validation = self.frozen(student)
+            head = head_of(module)
+            outcome.history += fit_head(head, train, validation, recipe.head, self.seed)
+            probabilities = head(validation.features).softmax(1) if validation else torch.empty(0)
+            if validation and not recipe.phases:
+                refit_head(head, train + validation, outcome.history, recipe.head, self.seed)
+            record(recipe.head, head, probabilities.detach())
+        if recipe.phases:
+            decoded = decoded_once(self.parts.taught, with_room_to_crop(student.preprocessing))
+            lesson = PhotoLesson(
+                student, self.parts, decoded, recipe.augmentation, self.teacher, self.hardware
+            )
+            if train:
+                lesson.align(train.features)
+            for phase in recipe.phases:
+                outcome.history += self.teach(lesson, phase)
+                record(phase, module, self.probabilities(student, self.parts.validation))
+
+        outcome.chosen = next(reversed(states))
+        if self.parts.validation:
+            outcome.validation = self._scores(answers, blend=len(recipe.phases) > 1)
+            sign = -1 if recipe.chooses_by == "top1" else 1
+            outcome.chosen = min(
+                reversed(states),
+                key=lambda name: sign * getattr(outcome.validation[name], recipe.chooses_by),
+            )
+        outcome.trainable_parameters = trainable[outcome.chosen]
+        module.load_state_dict(states[outcome.chosen])
+        return outcome
+
+    def frozen(self, student: Classifier) -> tuple[Examples, Examples | None]:
+        """The untrained backbone's features of the training and the validation photos."""
+        train, validation = self.parts.train, self.parts.validation
+        photos = train.photos + validation.photos
+        features = frozen_features(student.module, student.preprocessing, photos, self.hardware)
+        checking = Examples(features[len(train) :], labels_of(validation)) if validation else None
+        return Examples(features[: len(train)], labels_of(train)), checking
+
+    def teach(self, lesson: PhotoLesson, phase: Phase) -> list[Epoch]:
+        lesson.begin(phase)
+        return fit(lesson, phase, self.seed, self.hardware, self.checkpoints)
+
+    def probabilities(self, student: Classifier, photos: PhotoSet) -> torch.Tensor:
+        """The same in every process."""
+        probabilities = torch.empty(0)
+        if photos and self.hardware.leads:
+            count = self.hardware.inference_batch
+            batches = pixel_batches(photos.photos, student.preprocessing, count)
+            batches = progress.track(batches, "Scoring", -(-len(photos) // count))
+            module = self.hardware.place(student.module)
+            probabilities = logits_of(
+                module, student.preprocessing, batches, self.hardware
+            ).softmax(1)
+            module.cpu()
+        return self.hardware.gathered(probabilities)[0]
+
+    def _scores(self, answers: dict[str, torch.Tensor], blend: bool) -> dict[str, Scores]:
+        if blend:
+            answers = answers | {"equal blend": torch.stack(list(answers.values())).mean(0)}
+        if self.teacher:
+            answers = answers | {"teacher": self.teacher.validation_logits.softmax(1)}
+        return {
+            name: scores_of(rows.numpy(), self.parts.validation) for name, rows in answers.items()
+        }
