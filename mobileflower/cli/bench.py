@@ -9,7 +9,7 @@ from mobileflower.cli.command import command, table
 
 if TYPE_CHECKING:
     from mobileflower.api.bench import Bench
-    from mobileflower.phone.measurement import DeviceInfo, Measurement
+    from mobileflower.phone.measurement import Measurement
 
 _TIMES = ("load_ms", "first_ms", "median_ms", "p90_ms", "p99_ms", "spread_ms")
 _DELEGATION = {"whole": "whole graph", "part": "part of the graph", "none": "NOT USED: ran on CPU"}
@@ -25,20 +25,15 @@ class _Counts(click.ParamType):
 def _summary(result: "Bench") -> Iterator[str]:
     for device in dict.fromkeys(row.device for row in result.measurements):
         rows = [row for row in result.measurements if row.device == device]
-        yield from _heading(device)
+        yield device.description
+        if device.kind != "phone":
+            yield "These figures are not a phone's latency."
         yield from _instructions(rows) if device.kind == "emulated" else _timings(rows)
         yield ""
     for name in result.cleaned:
         yield f"Removed mobileflower's files from {name}."
     for page in result.pages:
         yield f"Report: {page}"
-
-
-def _heading(device: "DeviceInfo") -> Iterator[str]:
-    android = device.android and f"Android {device.android}"
-    yield ", ".join(filter(None, (device.label, device.soc, android, device.abi)))
-    if device.kind != "phone":
-        yield "These figures are not a phone's latency."
 
 
 def _instructions(rows: list["Measurement"]) -> Iterator[str]:
