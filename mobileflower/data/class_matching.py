@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mobileflower import progress
@@ -69,28 +69,34 @@ def _by_number(photos: PhotoSet, labels: Sequence[str]) -> Matches:
 def _by_name(names: Sequence[str], labels: Sequence[str]) -> Matches:
     """Exact names first, then ever looser spellings, as long as only one label has it."""
     matches: Matches = [None] * len(names)
-    spellings: list[Callable[[str], str]] = [str, _plain, _singular]
-    for spelling in spellings:
-        outputs = defaultdict(list)
+    as_is, plain = (lambda name: {name}), (lambda name: {_plain(name)})
+    for of_name, of_label in ((as_is, as_is), (plain, plain), (plain, _plurals), (_plurals, plain)):
+        outputs = defaultdict(set)
         for output, label in enumerate(labels):
-            outputs[spelling(label)].append(output)
+            for spelling in of_label(label):
+                outputs[spelling].add(output)
         taken = set(matches)
         for index, name in enumerate(names):
-            found = outputs[spelling(name)]
-            if matches[index] is None and len(found) == 1 and found[0] not in taken:
-                matches[index] = found[0]
+            found = {output for spelling in of_name(name) for output in outputs[spelling]}
+            if matches[index] is None and len(found) == 1 and found.isdisjoint(taken):
+                matches[index] = found.pop()
     return matches
 
 
 def _plain(name: str) -> str:
     if name.isdecimal():
         return str(int(name))
-    return re.sub(r"[\s_\-.,'’?]+", "", unicodedata.normalize("NFKC", name).casefold())
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    # Punctuation between digits is part of a number.
+    return re.sub(r"(?<!\d)[\s_\-.,'’?]+|[\s_\-.,'’?]+(?!\d)", "", folded)
 
 
-def _singular(name: str) -> str:
-    """Enough of English plurals for "roses", "daisies" and "irises" to meet their singulars."""
-    return re.sub(r"y$", "i", re.sub(r"[es]+$", "", _plain(name))) or name
+def _plurals(name: str) -> set[str]:
+    """Enough of English for "rose", "daisy" and "iris" to meet their plurals."""
+    plain = _plain(name)
+    if plain.endswith(("s", "x", "ch", "sh")):
+        return {f"{plain}es"}
+    return {f"{plain}s", re.sub("y$", "ies", plain)}
 
 
 def _few(names: Sequence[str]) -> str:

@@ -128,11 +128,15 @@ def _split_folders(top: Listing) -> dict[str, Listing]:
             found[split] = list_folder(top.path / name)
     others = [name for name in top.folders if name.lower() not in _SPLIT_OF]
     # Among "bus" and "car", a folder of photos named "train" is a class.
-    if not found or (others and not any(f.folders or f.records for f in found.values())):
+    if not found or (others and not any(map(_holds_classes, found.values()))):
         return {"all": top}
     if others:
         progress.note(f"Left out {', '.join(others)}: {top.path} is divided into splits.")
     return {split: found[split] for split in _SPLIT_NAMES if split in found}
+
+
+def _holds_classes(folder: Listing) -> bool:
+    return bool(folder.records) or len(folder.folders) > len(folder.photos)
 
 
 def _split_records(top: Listing) -> dict[str, list[Path]]:

@@ -85,11 +85,11 @@ def _decoded(image: Image.Image, size: int | None) -> Image.Image:
         image.draft("RGB", (_HEADROOM * size, _HEADROOM * size))
     with _huge_photo if image.width * image.height > _HUGE_PIXELS else nullcontext():
         image.load()
-        turn, profile = _turn(image), image.info.get("icc_profile")
+        turn, info = _turn(image), image.info
         image = flattened(image)
         if size and (factor := min(image.size) // (_HEADROOM * size)) > 1:
             image = image.reduce(factor)
-        image = in_srgb(image, profile)
+        image = in_srgb(image, info)
         if turn is not None:
             image = image.transpose(turn)
     image.info = {}
@@ -144,5 +144,9 @@ def load_pixels(photos: Sequence[Photo], preprocessing: Preprocessing) -> Pixels
     return pixels
 
 
+def pixels_of(photo: Photo, preprocessing: Preprocessing) -> Pixels:
+    return preprocessing.fit(open_photo(photo, preprocessing.size))
+
+
 def _fitted(photos: Sequence[Photo], preprocessing: Preprocessing) -> Iterator[Pixels]:
-    return map_photos(lambda p: preprocessing.fit(open_photo(p, preprocessing.size)), photos)
+    return map_photos(lambda photo: pixels_of(photo, preprocessing), photos)

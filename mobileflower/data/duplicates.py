@@ -1,31 +1,35 @@
 """Finding copies of a photo: saved again, resized, brightened, slightly cropped, flipped or turned.
 
-A signature is a 16x16 grey thumbnail and a mean colour. Two photos are copies when their
-thumbnails' low frequencies, weighted so that each counts about equally, point the same way, and
-their tints agree. Large sets are sorted along random hyperplanes, several times over, and only
-neighbours are compared, so the work grows in step with the number of photos.
+A signature is a 24x24 grey thumbnail and a mean colour. A photo's likeliest copy is the one nearest
+in low frequencies and in tint. The two are copies if their detail agrees once they are aligned.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from mobileflower import progress
+from mobileflower.data.alignment import aligned_similarity
 from mobileflower.data.decoding import map_photos, open_photo
+from mobileflower.data.neighbours import Floats, Indices, Neighbours
 from mobileflower.data.photos import Photo, PhotoSet
 
-_SIDE = 16
-_FREQUENCIES = 8
-_SIMILARITY = 0.9
-_TINT_LEVELS = 12
-_ALL_PAIRS_UP_TO = 4096
-_BLOCK, _ROUNDS = 512, 16
+_SIDE = 24
+# Small enough that a JPEG of 240 pixels or more is decoded at an eighth of its size.
+_DECODED_SIZE = 10
+_FREQUENCIES = 7
+# Edited copies score about 0.9, and shots taken moments apart often pass too.
+_SAME_DETAIL = 0.8
+_WORTH_ALIGNING = 0.5
+# Tints this many levels apart take 1 from a pair's nearness.
+_TINT_LEVELS = 60
+_CHUNK = 512
 
-Indices = NDArray[np.intp]
-Floats = NDArray[np.float32]
+Thumbnails = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Straddle:
 def signature_of(photo: Photo) -> bytes:
     if photo.signature:
         return photo.signature
-    thumbnail = open_photo(photo, 10).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    thumbnail = open_photo(photo, _DECODED_SIZE).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     colour = thumbnail.resize((1, 1), Image.Resampling.BOX)
     return thumbnail.convert("L").tobytes() + colour.tobytes()
 
@@ -53,16 +57,25 @@ def duplicate_groups(photos: Sequence[Photo]) -> Indices:
     else:
         decoded = map_photos(signature_of, photos)
         signatures = list(progress.track(decoded, "Looking for duplicates", len(photos)))
+    groups = np.arange(len(photos))
+    if not photos:
+        return groups
     first: dict[bytes, int] = {}
-    groups = np.array([first.setdefault(s, i) for i, s in enumerate(signatures)], np.intp)
-    distinct = np.array(list(first.values()), np.intp)
-    values = np.frombuffer(b"".join(first), np.uint8).reshape(-1, _SIDE**2 + 3)
-    tints = values[:, -3:] - values[:, -3:].mean(1, keepdims=True)
-    spectra = _spectra(values[:, :-3].reshape(-1, _SIDE, _SIDE))
-    for view in (spectra, _in_standard_pose(spectra)):
-        for left, right in _similar_pairs(view.reshape(-1, _FREQUENCIES**2)):
-            alike = np.abs(tints[left] - tints[right]).max(1) <= _TINT_LEVELS
-            _join(groups, distinct[left[alike]], distinct[right[alike]])
+    _join(
+        groups, groups.copy(), np.array([first.setdefault(s, i) for i, s in enumerate(signatures)])
+    )
+    values = np.frombuffer(b"".join(signatures), np.uint8).reshape(len(photos), -1)
+    thumbnails, colours = (
+        values[:, :-3].reshape(-1, _SIDE, _SIDE),
+        values[:, -3:].astype(np.float32),
+    )
+    tints = (colours - colours.mean(1, keepdims=True)) / _TINT_LEVELS
+    # These products are small, and on a busy machine BLAS's threads spend their time waiting.
+    with threadpool_limits(1, "blas"):
+        spectra = _spectra(thumbnails)
+        _join_copies(groups, thumbnails, spectra, tints)
+        posed = _in_standard_pose(thumbnails, spectra)
+        _join_copies(groups, posed, _spectra(posed), tints)
     return groups
 
 
@@ -90,45 +103,42 @@ def report_straddling(splits: Mapping[str, PhotoSet]) -> list[Straddle]:
     return found
 
 
-def _spectra(thumbnails: NDArray[np.uint8]) -> Floats:
-    """Unit-length cosine transforms. A photo's strength at a frequency falls as 1 / frequency."""
+def _join_copies(groups: Indices, thumbnails: Thumbnails, spectra: Floats, tints: Floats) -> None:
+    """Try each photo's nearest outsider. One that proves a copy earns it another try."""
+    neighbours = Neighbours(spectra.reshape(len(spectra), -1), tints)
+    asking = np.ones(len(groups), np.bool_)
+    while asking.any():
+        found, nearness = neighbours.nearest(asking, groups)
+        asking = nearness >= _WORTH_ALIGNING
+        candidates = np.flatnonzero(asking)
+        for start in range(0, len(candidates), _CHUNK):
+            rows = candidates[start : start + _CHUNK]
+            pairs = thumbnails[rows].astype(np.float32), thumbnails[found[rows]].astype(np.float32)
+            asking[rows] = aligned_similarity(*pairs) >= _SAME_DETAIL
+        _join(groups, np.flatnonzero(asking), found[asking])
+
+
+def _spectra(thumbnails: Thumbnails) -> Floats:
+    """Unit-length cosine transforms, evened out: a photo's strength falls as 1 / frequency."""
     frequency = np.arange(_FREQUENCIES)
     basis = np.cos(np.pi * np.outer(frequency, np.arange(_SIDE) + 0.5) / _SIDE).astype(np.float32)
     basis[0] *= 0.5**0.5
-    spectra = basis @ thumbnails.astype(np.float32) @ basis.T
+    chunks = np.array_split(thumbnails, len(thumbnails) // _CHUNK + 1)
+    spectra = np.concatenate([basis @ chunk.astype(np.float32) @ basis.T for chunk in chunks])
     spectra *= np.hypot(*np.meshgrid(frequency, frequency)).astype(np.float32)
-    # The floor leaves a blank photo, which has only rounding noise, similar to nothing.
+    # The floor leaves a blank photo, which has only rounding noise, near to nothing.
     spectra /= np.maximum(np.linalg.norm(spectra, axis=(1, 2), keepdims=True), _SIDE**2)
     return spectra
 
 
-def _in_standard_pose(spectra: Floats) -> Floats:
-    """Flip and transpose each photo so that all eight of its poses give the same spectrum."""
-    across, down = spectra[:, :1, 1:2], spectra[:, 1:2, :1]
-    mirror = (-1) ** np.arange(_FREQUENCIES, dtype=np.float32)
-    posed = spectra * np.where(across < 0, mirror, 1) * np.where(down < 0, mirror[:, None], 1)
-    return np.where(np.abs(across) < np.abs(down), posed.transpose(0, 2, 1), posed)
-
-
-def _similar_pairs(vectors: Floats) -> Iterator[tuple[Indices, Indices]]:
-    for rows, columns in _neighbourhoods(vectors):
-        close = np.flatnonzero(vectors[rows] @ vectors[columns].T >= _SIMILARITY)
-        left, right = rows[close // len(columns)], columns[close % len(columns)]
-        yield left[left < right], right[left < right]
-
-
-def _neighbourhoods(vectors: Floats) -> Iterator[tuple[Indices, Indices]]:
-    count = len(vectors)
-    if count <= _ALL_PAIRS_UP_TO:
-        for start in range(0, count, _BLOCK):
-            yield np.arange(start, min(start + _BLOCK, count)), np.arange(start, count)
-        return
-    random = np.random.default_rng(0)
-    for _ in range(_ROUNDS):
-        sides = vectors @ random.standard_normal((vectors.shape[1], 24), np.float32) > 0
-        order = np.argsort(sides @ (1 << np.arange(24)), kind="stable")
-        for block in np.array_split(order, count // _BLOCK):
-            yield block, block
+def _in_standard_pose(thumbnails: Thumbnails, spectra: Floats) -> Thumbnails:
+    """Flip and transpose each thumbnail so that all eight poses of a photo come out alike."""
+    across, down = spectra[:, 0, 1], spectra[:, 1, 0]
+    posed, tall = thumbnails.copy(), np.abs(across) < np.abs(down)
+    posed[across < 0] = posed[across < 0, :, ::-1]
+    posed[down < 0] = posed[down < 0, ::-1]
+    posed[tall] = posed[tall].transpose(0, 2, 1)
+    return posed
 
 
 def _join(groups: Indices, left: Indices, right: Indices) -> None:

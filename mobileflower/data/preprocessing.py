@@ -39,10 +39,14 @@ class Preprocessing:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(stored["size"], tuple(stored["mean"]), tuple(stored["std"]), stored["resize"])
 
+    def box(self, image: Image.Image) -> tuple[int, int, int, int]:
+        """The part of the image that the model sees."""
+        width, height = (min(image.size),) * 2 if self.resize == "crop" else image.size
+        left, top = (image.width - width) // 2, (image.height - height) // 2
+        return left, top, left + width, top + height
+
     def fit(self, image: Image.Image) -> Pixels:
         """Bring an upright RGB image to size, with an antialiased bilinear filter."""
         if self.resize == "crop":
-            side = min(image.size)
-            left, top = (image.width - side) // 2, (image.height - side) // 2
-            image = image.crop((left, top, left + side, top + side))
+            image = image.crop(self.box(image))
         return np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mobileflower import progress
-from mobileflower.data.class_names import files_near, named
+from mobileflower.data.class_names import RECORD_NAME_FILES, named
 from mobileflower.data.limits import MAX_CLASSES
 from mobileflower.data.listing import as_text
 from mobileflower.data.photos import Photo, PhotoSet
@@ -38,16 +38,17 @@ def read_record_sets(files: dict[str, list[Path]]) -> dict[str, PhotoSet]:
     label_of: dict[int | None, int] = {}
     for split, paths in files.items():
         photos = [photo for path in paths for photo in record_photos(path)]
-        numbers = sorted({photo.label for photo in photos if photo.label is not None})
+        present = {photo.label for photo in photos if photo.label is not None}
+        numbers = sorted(present)
         if not numbers:
             sets[split] = PhotoSet(tuple(photos), (), "")
             continue
         if not label_of:
             label_of = {number: label for label, number in enumerate(numbers)}
             keys = tuple(map(str, numbers))
-            names = _names(numbers, paths[0].parent)
+            names = named(keys, paths[0].parent, RECORD_NAME_FILES)
         _check_classes(photos, label_of)
-        if split == "val" and (absent := [key for key in keys if int(key) not in numbers]):
+        if split == "val" and (absent := [key for key in keys if int(key) not in present]):
             progress.note(f"The validation records have no photos of class {', '.join(absent)}.")
         labelled = tuple(replace(photo, label=label_of[photo.label]) for photo in photos)
         sets[split] = PhotoSet(labelled, names, "", keys, numbered_by_output=True)
@@ -90,11 +91,3 @@ def _check_classes(photos: list[Photo], label_of: dict[int | None, int]) -> None
                 f"{photo.location} is of class {photo.label}, which the training records lack. "
                 "Add that class to them."
             )
-
-
-def _names(numbers: list[int], folder: Path) -> tuple[str, ...]:
-    for path in files_near(folder, "labels.txt"):
-        lines = path.read_text("utf-8-sig").splitlines()
-        if numbers[-1] < len(lines):
-            return named([lines[number] for number in numbers], folder)
-    return named([str(number) for number in numbers], folder)

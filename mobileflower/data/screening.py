@@ -1,9 +1,10 @@
 """Finding a set's broken photos before the work starts."""
 
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
 from mobileflower import progress
-from mobileflower.data.decoding import BrokenPhoto, map_photos
+from mobileflower.data.decoding import BrokenPhoto, Result, map_photos
 from mobileflower.data.duplicates import signature_of
 from mobileflower.data.photos import Photo, PhotoSet
 from mobileflower.errors import InputError
@@ -18,32 +19,48 @@ def without_broken(photos: PhotoSet) -> PhotoSet:
     """The photos that decode. The others are named on standard error; too many is an error."""
     if all(photo.signature for photo in photos.photos):
         return photos
-    checks = map_photos(_checked, photos.photos)
-    outcomes = list(progress.track(checks, "Checking photos", len(photos)))
-    sound = tuple(outcome for outcome in outcomes if isinstance(outcome, Photo))
-    broken = [outcome for outcome in outcomes if isinstance(outcome, BrokenPhoto)]
+    checks = progress.track(each_sound(signature_of, photos), "Checking photos", len(photos))
+    sound = tuple(replace(photo, signature=signature) for photo, signature in checks)
+    kept = set(sound) if len(sound) < len(photos) else None
+    skipped = [photo.name for photo in photos.photos if kept is not None and photo not in kept]
+    return replace(photos, photos=sound, skipped=(*photos.skipped, *skipped))
+
+
+def each_sound(
+    work: Callable[[Photo], Result], photos: PhotoSet, needed: Container[Photo] = ()
+) -> Iterator[tuple[Photo, Result]]:
+    """`work` on each photo that decodes. The others are named at the end, unless `needed`."""
+
+    def attempt(photo: Photo) -> Result | BrokenPhoto:
+        try:
+            return work(photo)
+        except BrokenPhoto as error:
+            if photo in needed:
+                raise
+            # A new error, because this one's traceback holds the half-decoded pixels.
+            return BrokenPhoto(photo, error.cause)
+
+    broken = []
+    for photo, outcome in zip(photos.photos, map_photos(attempt, photos.photos), strict=True):
+        if isinstance(outcome, BrokenPhoto):
+            broken.append(outcome)
+        else:
+            yield photo, outcome
     if broken:
-        for each in broken:
-            progress.note(f"Broken photo {each.photo.location}: {each.cause}.")
-        _check_enough_remain(photos, sound, [each.photo for each in broken])
-        progress.note(f"Skipping {len(broken):,} broken of {len(photos):,} photos.")
-    return replace(photos, photos=sound, skipped=(*photos.skipped, *(b.photo.name for b in broken)))
+        _skip_or_refuse(broken, photos)
 
 
-def _checked(photo: Photo) -> Photo | BrokenPhoto:
-    try:
-        return replace(photo, signature=signature_of(photo))
-    except BrokenPhoto as error:
-        # A new error, because this one's traceback holds the half-decoded pixels.
-        return BrokenPhoto(photo, error.cause)
-
-
-def _check_enough_remain(photos: PhotoSet, sound: tuple[Photo, ...], broken: list[Photo]) -> None:
+def _skip_or_refuse(broken: list[BrokenPhoto], photos: PhotoSet) -> None:
+    if len(photos) == 1:
+        raise broken[0]
+    for each in broken:
+        progress.note(f"Broken photo {each.photo.location}: {each.cause}.")
     tolerated = max(_TOLERATED_SHARE * len(photos), min(_ALWAYS_TOLERATED, len(photos) / 3))
     if len(broken) > tolerated:
-        examples = ", ".join(photo.name for photo in broken[:_NAMED_IN_ERROR])
+        examples = ", ".join(each.photo.name for each in broken[:_NAMED_IN_ERROR])
         raise InputError(
             f"{len(broken):,} of the {len(photos):,} photos in {photos.description} are broken "
             f"({examples}{', ...' if len(broken) > _NAMED_IN_ERROR else ''}), too many to skip. "
             "Replace or remove them."
         )
+    progress.note(f"Skipping {len(broken):,} broken of {len(photos):,} photos.")

@@ -29,8 +29,10 @@ def split(photos: PhotoSet, shares: Sequence[float], seed: int = 0) -> list[Phot
             due[part] += count * shares[part] / sum(shares)
         lacking = wanted.copy() if len(groups) >= 2 * len(wanted) - 1 else []
         for position, group in enumerate(groups):
-            choices = lacking if len(lacking) == len(groups) - position else wanted
-            part = max(choices, key=due.__getitem__) if position else wanted[0]
+            choices = lacking if len(lacking) >= len(groups) - position else wanted
+            # Copies that carry different labels could only mislead a score.
+            disputed = len({photos.photos[index].label for index in group}) > 1
+            part = wanted[0] if disputed or position == 0 else max(choices, key=due.__getitem__)
             parts[part] += group
             due[part] -= len(group)
             if part in lacking:

@@ -1,0 +1,143 @@
+import json
+import os
+import sys
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+from mobileflower.data import limits
+from mobileflower.data.datasets import open_dataset
+from mobileflower.data.oxford import SPECIES
+from mobileflower.errors import InputError
+
+
+def tree(root, *names):
+    """Opening a dataset decodes nothing, so empty files do."""
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).mkdir() if name.endswith("/") else (root / name).touch()
+    return root
+
+
+def contents(photos):
+    return {p.name: photos.classes[p.label] if photos.classes else None for p in photos.photos}
+
+
+def test_class_folders_leave_out_litter(tmp_path):
+    litter = [".DS_Store", "rose/._a.jpg", "__MACOSX/rose/a.jpg", "rose/Thumbs.db", "LICENSE.txt"]
+    litter += [".ipynb_checkpoints/a.jpg", "rose/.ipynb_checkpoints/a.jpg", "preview.png"]
+    litter += ["run/.mobileflower", "run/held_out/00000.jpg"]
+    tree(tmp_path, "rose/a.JPG", "rose/2024/b.Heic", "菊 の花/c d.png", "Œillet/e.avif", *litter)
+    assert contents(open_dataset(tmp_path).splits["all"]) == {
+        "rose/a.JPG": "rose",
+        "rose/2024/b.Heic": "rose",
+        "Œillet/e.avif": "Œillet",
+        "菊 の花/c d.png": "菊 の花",
+    }
+
+
+def test_classes_are_in_image_folders_order(tmp_path):
+    tree(tmp_path, *(f"{name}/a.jpg" for name in ("b", "B2", "10", "2", "a b", "a_b", "é")))
+    assert open_dataset(tmp_path).classes == ("10", "2", "B2", "a b", "a_b", "b", "é")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names that are only bytes")
+def test_names_become_valid_composed_text(tmp_path):
+    tree(tmp_path, "e\u0301/a.jpg", os.fsdecode(b"x\xe9/a.jpg"), "y\nz/a.jpg")
+    assert open_dataset(tmp_path).classes == ("é", "x\\xe9", "y z")
+
+
+def test_a_name_map_names_numbered_folders_without_moving_them(tmp_path):
+    numbers = range(1, 13)
+    tree(tmp_path, *(f"flowers/{s}/{n}/a.jpg" for s in ("train", "valid") for n in numbers))
+    (tmp_path / "cat_to_name.json").write_text(json.dumps({n: f"kind {n}" for n in numbers}))
+    dataset = open_dataset(tmp_path / "flowers")
+    assert dataset.classes[:5] == ("kind 1", "kind 10", "kind 11", "kind 12", "kind 2")
+    assert contents(dataset.splits["val"]) == {f"valid/{n}/a.jpg": f"kind {n}" for n in numbers}
+
+
+@pytest.mark.parametrize("test_photo", ["test/t.jpg", "test/unknown/t.jpg"])
+def test_splits_share_the_training_classes(tmp_path, test_photo):
+    tree(tmp_path, "Train/a/1.jpg", "Train/b/2.jpg", "validation/B/3.jpg", test_photo)
+    dataset = open_dataset(tmp_path)
+    assert contents(dataset.for_scoring) == {"validation/B/3.jpg": "b"}
+    assert contents(dataset.splits["test"]) == {test_photo: None}
+    assert (len(dataset.for_calibration), len(dataset.everything)) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "count"),
+    [
+        (["a.jpg", "b.jpg", "notes/x.txt"], (), 2),
+        (["a.jpg", "b.jpg", "more/c.jpg"], (), 3),
+        (["unzipped/flowers/a/1.jpg", "unzipped/flowers/b/1.jpg", "__MACOSX/x"], ("a", "b"), 2),
+        (["bus/1.jpg", "train/1.jpg"], ("bus", "train"), 2),
+        (["bus/1.jpg", "train/steam/1.jpg", "train/2.jpg", "train/3.jpg"], ("bus", "train"), 4),
+        (["train/a/1.jpg", "train/b/1.jpg", "extras/1.jpg"], ("a", "b"), 2),
+        (["roses/1.jpg"], ("roses",), 1),
+    ],
+)
+def test_layouts(tmp_path, names, classes, count):
+    dataset = open_dataset(tree(tmp_path, *names))
+    assert (dataset.classes, len(dataset.everything)) == (classes, count)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    tree(tmp_path, "data/a/1.jpg", "elsewhere/2.jpg")
+    (tmp_path / "data/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/a/again").symlink_to(tmp_path / "data/a")
+    assert contents(open_dataset(tmp_path / "data").everything) == {"a/1.jpg": "a", "b/2.jpg": "b"}
+
+
+@pytest.mark.parametrize(
+    ("names", "phrase"),
+    [
+        ([], "has no photos"),
+        (["a/1.jpg", "b/", "c/1.jpg"], "b has no photos"),
+        (["a/1.jpg", "b/.DS_Store"], "b has no photos"),
+        (["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "val/c/1.jpg"], "training photos lack"),
+        (["train/a/1.jpg", "val/a/1.jpg", "valid/a/1.jpg"], "both val and valid"),
+        (["a/1.jpg", "b/1.jpg", "all/a/1.jpg", "all/b/1.jpg"], "second set of class folders"),
+        (["setid.mat", "imagelabels.mat"], "Unpack 102flowers.tgz"),
+        (
+            ["setid.mat", "imagelabels.mat", "jpg/image_00001.jpg"],
+            "imagelabels.mat is missing, dam",
+        ),
+    ],
+)
+def test_faults_are_named(tmp_path, names, phrase):
+    with pytest.raises(InputError, match=phrase):
+        open_dataset(tree(tmp_path, *names))
+
+
+def test_a_missing_folder_or_an_archive_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"doesn't exist.*flower_photos or flowers102"):
+        open_dataset(tmp_path / "nowhere")
+    with pytest.raises(InputError, match="unpack it"):
+        open_dataset(tree(tmp_path, "photos.zip") / "photos.zip")
+
+
+def test_too_many_classes_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CLASSES", 2)
+    with pytest.raises(InputError, match="3 classes, past the limit of 2"):
+        open_dataset(tree(tmp_path, "a/1.jpg", "b/1.jpg", "c/1.jpg"))
+
+
+def test_oxford_counts_from_one_and_has_species_names(tmp_path):
+    tree(tmp_path, "flowers-102/jpg/image_00001.jpg")
+    savemat(tmp_path / "flowers-102/imagelabels.mat", {"labels": np.uint8([[77, 1, 102, 2]])})
+    savemat(tmp_path / "flowers-102/setid.mat", {"trnid": [[2, 3]], "valid": [[4]], "tstid": [[1]]})
+    dataset = open_dataset(tmp_path)
+    assert contents(dataset.for_calibration) == {
+        "jpg/image_00002.jpg": "pink primrose",
+        "jpg/image_00003.jpg": "blackberry lily",
+    }
+    assert contents(dataset.for_scoring) == {"jpg/image_00001.jpg": "passion flower"}
+
+
+def test_the_species_are_in_the_published_order():
+    from torchvision.datasets import Flowers102
+
+    assert list(SPECIES) == Flowers102.classes
