@@ -10,17 +10,18 @@ import mobileflower
 from mobileflower.cli.command import command, table
 
 if TYPE_CHECKING:
+    from mobileflower.android.app_module import Language
     from mobileflower.api.bundle import Bundled
 
 
 def _summary(result: "Bundled") -> Iterator[str]:
     yield from (line.expandtabs(4) for line in (result.diff or "").splitlines())
-    touched = [(file.action, file.path) for file in result.files if file.action != "unchanged"]
-    if not touched:
+    if all(file.action in ("unchanged", "kept") for file in result.files):
         yield f"{result.module} already has this model. Nothing changed."
     else:
         yield f"In {result.root}{' (a dry run: nothing was written)' if result.dry_run else ''}:"
-        yield from (f"  {line}" for line in table(touched))
+    listed = [(file.action, file.path) for file in result.files if file.action != "unchanged"]
+    yield from (f"  {line}" for line in table(listed))
     for step in result.steps:
         yield ""
         yield f"To do: {step.reason}"
@@ -62,7 +63,7 @@ def bundle(
     app: Path,
     name: str,
     target: str | None,
-    language: str | None,
+    language: "Language | None",
     namespace: str | None,
     dry_run: bool,
 ) -> "Bundled":

@@ -1,0 +1,3 @@
+# ExecuTorch's native code reaches fbjni's classes by name, and its own rules don't keep them.
+-keep class com.facebook.jni.** { *; }
+-dontwarn javax.annotation.Nullable
