@@ -17,7 +17,7 @@
 #include <vector>
 
 constexpr int kBadUsage = 64, kBadModel = 65;
-constexpr double kWarmUpMs = 200, kHeartbeatMs = 1000;
+constexpr double kWarmUpMs = 100, kHeartbeatMs = 1000;
 
 inline void require(bool condition, const char* fault) {
   if (condition) return;

@@ -58,7 +58,8 @@ def bench(
     phone. An export folder keeps its measurements in `bench.json` and shows them in its report.
     Raises `GateFailed` if a file is over `max_ms` or `max_instructions`.
     """
-    paths = list(map(Path, [models] if isinstance(models, str | Path) else models))
+    named = [models] if isinstance(models, str | Path) else models
+    paths = [Path(name).expanduser() for name in named]
     counts = [threads] if isinstance(threads, int) else list(threads or ())
     kind = kind_of(device)
     if not paths and not clean:
@@ -81,7 +82,7 @@ def bench(
     )
     records = {path: Record(path) for path in paths if path.is_dir()}
     files = [file for path in paths for file in _files(path, records.get(path), targets)]
-    own = OwnRunner.recognise(Path(runner)) if runner else None
+    own = OwnRunner.recognise(Path(runner).expanduser()) if runner else None
     _check_some_file_for("--runner", own and own.target, files)
     _check_some_file_for("--cross-check", "tflite" if cross_check and not own else None, files)
     plan = Plan(list(dict.fromkeys(files)), counts, runs, accelerator, own, cross_check)

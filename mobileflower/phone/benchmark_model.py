@@ -54,7 +54,7 @@ class BenchmarkModel:
             "--min_secs=0",
             f"--max_secs={workload.seconds:g}",
             "--warmup_runs=3",
-            "--warmup_min_secs=0.2",
+            "--warmup_min_secs=0.1",
             "--report_peak_memory_footprint=true",
         ]
         command = [*self._command, *flags, *more]

@@ -17,7 +17,7 @@ from mobileflower.errors import InputError
 from mobileflower.phone.runners import BAD_MODEL
 from mobileflower.runtime.exported import open_exported, target_of
 
-_WARM_UP_SECONDS = 0.2
+_WARM_UP_SECONDS = 0.1
 
 
 def _load(file: Path, threads: int) -> Callable[[], object]:

@@ -34,7 +34,7 @@ class Record:
         try:
             with publishing(self._folder, "export", keep_earlier=True) as scratch:
                 write_json(scratch / NAME, document)
-                write_page(self.export.report, scratch)
+                write_page(self.export.report, scratch, self._folder)
         except InputError:
             progress.note(f"{self._folder} can't be written to, so it doesn't keep these figures.")
             return None

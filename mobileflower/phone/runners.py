@@ -1,4 +1,4 @@
-"""Our own runners, on a phone or under QEMU. `android_assets/runners/runner.h` has their protocol."""
+"""Our own runners, on a phone or under QEMU. Their protocol is in `runner.h`."""
 
 import tempfile
 from dataclasses import dataclass
