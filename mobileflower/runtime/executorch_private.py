@@ -1,0 +1,101 @@
+"""Everything that mobileflower uses of ExecuTorch below its public Python interface.
+
+The public route imports `executorch.exir` and lowers through it, which takes most of a minute.
+Its file formats are stable, though, and the wheel ships their schemas and the compiler for them.
+`pyproject.toml` holds ExecuTorch to the releases that `tests/writers/test_executorch.py` has
+passed on.
+"""
+
+import json
+import struct
+import subprocess
+import sys
+import tempfile
+import warnings
+from importlib import import_module
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+Document = dict[str, Any]
+
+_PROGRAM_SCHEMA = "schema/program.fbs"
+_XNNPACK_SCHEMA = "backends/xnnpack/serialization/schema.fbs"
+_ALIGNMENT = 128
+# After the root offset and the file identifier: magic, this header's length, the flatbuffer's
+# size, and the segments' offset and size.
+_PROGRAM_HEADER = struct.Struct("<4sIQQQ")
+# Magic, this header's length, then the offset and size of the flatbuffer and of the constants.
+_XNNPACK_HEADER = struct.Struct("<4x4sHIIIQ")
+
+
+def bindings() -> Any:
+    """The runtime's extension module. The public wrapper adds two seconds of imports."""
+    import torch  # noqa: F401  (The extension links to its libraries.)
+
+    # On Windows, the wrapper also tells the loader where the libraries are.
+    name = "portable_lib" if sys.platform == "win32" else "_C"
+    with warnings.catch_warnings(action="ignore"):
+        return import_module(f"executorch.extension.pybindings.{name}")
+
+
+def aligned(data: bytes) -> bytes:
+    return data + bytes(-len(data) % _ALIGNMENT)
+
+
+def xnnpack_payload(graph: Document, constants: bytes) -> bytes:
+    """What the XNNPACK back end is given: an `XNNGraph`, and the constants that it points into."""
+    table = _compile(graph, _XNNPACK_SCHEMA)
+    start = _ALIGNMENT + len(aligned(table))
+    header = _XNNPACK_HEADER.pack(
+        b"XH00", _XNNPACK_HEADER.size, _ALIGNMENT, len(table), start, len(constants)
+    )
+    return aligned(header) + aligned(table) + constants
+
+
+def program_file(program: Document, segment: bytes) -> bytes:
+    """A .pte: the `Program`, then its one segment of data."""
+    table = _compile({**program, "segments": [{"size": len(segment)}]}, _PROGRAM_SCHEMA)
+    size = len(table) + _PROGRAM_HEADER.size
+    root = int.from_bytes(table[:4], "little") + _PROGRAM_HEADER.size
+    start = size + -size % _ALIGNMENT
+    header = _PROGRAM_HEADER.pack(b"eh00", _PROGRAM_HEADER.size, size, start, len(segment))
+    return aligned(root.to_bytes(4, "little") + table[4:8] + header + table[8:]) + segment
+
+
+def read_program(content: bytes) -> tuple[Document, list[Document]]:
+    """A valid .pte's `Program`, and the `XNNGraph` of each of its delegates."""
+    _, _, size, start, _ = _PROGRAM_HEADER.unpack_from(content, 8)
+    program = _decompile(content[:size], _PROGRAM_SCHEMA)
+    graphs = []
+    for plan in program["execution_plan"]:
+        for delegate in plan["delegates"]:
+            at = start + program["segments"][delegate["processed"]["index"]]["offset"]
+            _, _, offset, length, _, _ = _XNNPACK_HEADER.unpack_from(content, at)
+            graphs.append(_decompile(content[at + offset :][:length], _XNNPACK_SCHEMA))
+    return program, graphs
+
+
+def _compile(document: Document, schema: str) -> bytes:
+    return _flatc(["--binary"], schema, [], json.dumps(document, ensure_ascii=False).encode())
+
+
+def _decompile(table: bytes, schema: str) -> Document:
+    options = ["--json", "--strict-json", "--defaults-json"]
+    # flatc spells infinity as JSON can't.
+    text = _flatc(options, schema, ["--"], table).replace(b"inf,", b"1e999,")
+    return dict(json.loads(text.replace(b"inf\n", b"1e999\n")))
+
+
+def _flatc(options: list[str], schema: str, separator: list[str], content: bytes) -> bytes:
+    package = Path(str(distribution("executorch").locate_file("executorch")))
+    with tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch:
+        source, results = Path(scratch, "source.json"), Path(scratch, "results")
+        source.write_bytes(content)
+        program = package / "data" / "bin" / "flatc"
+        subprocess.run(
+            [program, *options, "-o", results, package / schema, *separator, source],
+            check=True,
+            capture_output=True,
+        )
+        return next(results.iterdir()).read_bytes()

@@ -1,0 +1,70 @@
+"""The graph as a .pte: one call to XNNPACK, from uint8 pixels to float32 probabilities."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from mobileflower.graph.graph import Graph
+from mobileflower.runtime.executorch_private import Document, program_file
+from mobileflower.writers.description import Description
+from mobileflower.writers.xnnpack import xnnpack_delegate
+
+
+def write(graph: Graph, description: Description, path: Path) -> None:
+    methods = [
+        _forward((1, *graph.input.shape), graph.output.shape[2]),
+        _constant_method("get_labels", description.labels),
+        _constant_method("get_metadata", [description.metadata_json()]),
+    ]
+    # Index 0 of the constants is reserved, and the runtime wants it to be there.
+    program = {"execution_plan": methods, "constant_segment": {"offsets": [0]}}
+    delegate = xnnpack_delegate(graph, half=description.precision == "float16")
+    path.write_bytes(program_file(program, delegate))
+
+
+def _forward(shape: tuple[int, ...], classes: int) -> Document:
+    # XNNPACK may read a little past the end of its input.
+    output_at = (math.prod(shape) + 31) // 16 * 16
+    call = {"instr_args_type": "DelegateCall", "instr_args": {"args": [0, 1]}}
+    delegate = {"id": "XnnpackBackend", "processed": {"location": "SEGMENT"}, "compile_specs": []}
+    values = [_tensor("BYTE", shape, 0), _tensor("FLOAT", (1, classes), output_at)]
+    return {
+        **_method("forward", values, [0], [1], [call]),
+        "delegates": [delegate],
+        "non_const_buffer_sizes": [0, output_at + 4 * classes],
+    }
+
+
+def _tensor(scalar: str, shape: Sequence[int], offset: int) -> Document:
+    tensor = {
+        "scalar_type": scalar,
+        "sizes": shape,
+        "dim_order": list(range(len(shape))),
+        "allocation_info": {"memory_id": 1, "memory_offset_low": offset},
+    }
+    return {"val_type": "Tensor", "val": tensor}
+
+
+def _constant_method(name: str, texts: Sequence[str]) -> Document:
+    values = [{"val_type": "String", "val": {"string_val": text}} for text in texts]
+    return _method(name, values, [], list(range(len(texts))), [])
+
+
+def _method(
+    name: str,
+    values: list[Document],
+    inputs: list[int],
+    outputs: list[int],
+    instructions: list[Document],
+) -> Document:
+    return {
+        "name": name,
+        "container_meta_type": {"encoded_inp_str": "", "encoded_out_str": ""},
+        "values": values,
+        "inputs": inputs,
+        "outputs": outputs,
+        "chains": [{"inputs": inputs, "outputs": outputs, "instructions": instructions}],
+        "operators": [],
+        "delegates": [],
+        "non_const_buffer_sizes": [0],
+    }

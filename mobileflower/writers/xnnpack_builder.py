@@ -1,0 +1,101 @@
+"""Assembling an `XNNGraph`, the form in which ExecuTorch hands a network to XNNPACK."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mobileflower.graph import ops
+from mobileflower.graph.graph import Quantization
+from mobileflower.runtime.executorch_private import Document, aligned, xnnpack_payload
+
+_NOT_EXTERNAL = 2**32 - 1
+_EXTERNAL_INPUT, _EXTERNAL_OUTPUT = 1, 2
+_TYPES = {"float32": "fp32", "float16": "fp16", "int8": "qint8", "uint8": "quint8"}
+_PER_CHANNEL_TYPES = {"int8": "qcint8", "int32": "qcint32"}
+
+
+class Subgraph:
+    """Value 0 is the pixels, and value 1 the probabilities."""
+
+    def __init__(self, input_shape: Sequence[int], classes: int) -> None:
+        self._values: list[Document] = []
+        self._nodes: list[Document] = []
+        self._spans: list[Document] = [{}]
+        self._constants = bytearray()
+        self.pixels = self._define(input_shape, "quint8", _per_tensor(1, 0), _EXTERNAL_INPUT)
+        self.probabilities = self._define((1, classes), "fp32", None, _EXTERNAL_OUTPUT)
+
+    def value(self, shape: Sequence[int], quantization: Quantization | None) -> int:
+        if quantization is None:
+            return self._define(shape, "fp32", None)
+        return self._define(shape, "qint8", _per_tensor(quantization.scale, quantization.zero))
+
+    def constant(self, values: NDArray[Any], quantization: Quantization | None = None) -> int:
+        parameters = quantization and _per_tensor(quantization.scale, quantization.zero)
+        return self._define(values.shape, _TYPES[values.dtype.name], parameters, data=values)
+
+    def per_channel(self, values: NDArray[Any], scales: NDArray[np.float32], axis: int) -> int:
+        stored = {"scale_buffer_idx": self._store(scales), "num_scales": len(scales)}
+        parameters = "PerChannelQuant", {"scale": [], "channel_dim": axis, **stored}
+        kind = _PER_CHANNEL_TYPES[values.dtype.name]
+        return self._define(values.shape, kind, parameters, data=values)
+
+    def node(
+        self, kind: str, output: int, bounds: ops.Bounds = ops.UNBOUNDED, **fields: Any
+    ) -> int:
+        """Append a node, and return its output."""
+        node = {"xnode_union_type": f"XNN{kind}", "xnode_union": {**fields, "output_id": output}}
+        if bounds != ops.UNBOUNDED:
+            # As text, which is how flatc reads an infinity.
+            node["output_min_max"] = {"output_min": str(bounds[0]), "output_max": str(bounds[1])}
+        self._nodes.append({**node, "debug_handle": len(self._nodes)})
+        return output
+
+    def payload(self) -> bytes:
+        graph = {
+            "version": "0",
+            "xnodes": self._nodes,
+            "xvalues": self._values,
+            "num_externs": 2,
+            "input_ids": [self.pixels],
+            "output_ids": [self.probabilities],
+            "constant_data": self._spans,
+        }
+        # XNNPACK may read a little past the end of a constant.
+        return xnnpack_payload(graph, aligned(bytes(self._constants) + bytes(16)))
+
+    def _define(
+        self,
+        shape: Sequence[int],
+        kind: str,
+        parameters: tuple[str, Document] | None,
+        flags: int = 0,
+        data: NDArray[Any] | None = None,
+    ) -> int:
+        index = len(self._values)
+        value = {
+            "datatype": f"xnn_datatype_{kind}",
+            "num_dims": len(shape),
+            "dims": list(shape),
+            "constant_buffer_idx": 0 if data is None else self._store(data),
+            "external_id": index if flags else _NOT_EXTERNAL,
+            "flags": flags,
+            "id_out": index,
+        }
+        table = "XNNTensorValue"
+        if parameters:
+            table, (scheme, numbers) = "XNNQuantizedTensorValue", parameters
+            value = {"tensor_value": value, "quant_params_type": scheme, "quant_params": numbers}
+        self._values.append({"xvalue_union_type": table, "xvalue_union": value})
+        return index
+
+    def _store(self, values: NDArray[Any]) -> int:
+        self._spans.append({"offset": len(self._constants), "size": values.nbytes})
+        self._constants += values.tobytes() + bytes(-values.nbytes % 16)
+        return len(self._spans) - 1
+
+
+def _per_tensor(scale: float, zero: int) -> tuple[str, Document]:
+    return "PerTensorQuant", {"scale": float(np.float32(scale)), "zero_point": int(zero)}
