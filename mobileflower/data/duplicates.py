@@ -28,6 +28,7 @@ _WORTH_ALIGNING = 0.5
 # Tints this many levels apart take 1 from a pair's nearness.
 _TINT_LEVELS = 60
 _CHUNK = 512
+_NAMED = 10
 
 Thumbnails = NDArray[np.uint8]
 
@@ -90,15 +91,19 @@ def straddling(splits: Mapping[str, PhotoSet]) -> list[Straddle]:
     ]
 
 
-def report_straddling(splits: Mapping[str, PhotoSet]) -> list[Straddle]:
-    """Find the copies that cross the user's own splits, and name them on standard error."""
-    found = straddling(splits)
+def report_straddling(splits: Mapping[str, PhotoSet], only: str | None = None) -> list[Straddle]:
+    """Find the copies that cross the user's own splits, or into `only` one, and name them."""
+    found = [straddle for straddle in straddling(splits) if only in (None, straddle.split)]
     if found:
         progress.note(f"{len(found)} photos have a copy in another split, which flatters scores:")
-    for straddle in found:
+    for straddle in found[:_NAMED]:
         progress.note(
             f"  {straddle.photo.name} ({straddle.split}) is like "
             f"{straddle.copy.name} ({straddle.copy_split})"
+        )
+    if len(found) > _NAMED:
+        progress.note(
+            f"  and {len(found) - _NAMED:,} more; `mobileflower evaluate --json` lists all"
         )
     return found
 

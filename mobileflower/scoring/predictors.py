@@ -31,7 +31,7 @@ def exported_file(model: ModelSource) -> Path | None:
     """The exported file that `model` names. In an export folder, the .tflite comes first."""
     if not isinstance(model, str | Path):
         return None
-    path = Path(model)
+    path = Path(model).expanduser()
     if not path.is_dir():
         return path if target_of(path) else None
     settle(path)

@@ -1,0 +1,71 @@
+"""A model's size and arithmetic: parameters, and multiply-accumulates for one photo."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mobileflower.runtime.exported import target_of
+
+if TYPE_CHECKING:
+    from mobileflower.models.classifier import Classifier
+
+Layer = tuple[int, int, list[int]]
+"""Its number of weights, its output channels and its output's shape."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    parameters: int
+    macs: int
+    """In convolutions and matrix products. Papers often call this figure FLOPs."""
+
+
+def cost_of_classifier(classifier: "Classifier") -> Cost:
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    size = classifier.preprocessing.size
+    # The counter can't see inside the fused attention kernel.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, torch.no_grad():
+        classifier.module(torch.zeros(1, 3, size, size))
+    parameters = sum(parameter.numel() for parameter in classifier.module.parameters())
+    return Cost(parameters, counter.get_total_flops() // 2)
+
+
+def cost_of_file(path: Path) -> Cost | None:
+    """With BatchNorm folded away. None for a .pte, whose layers are hidden in XNNPACK's blob."""
+    read = {"tflite": _tflite_layers, "onnx": _onnx_layers}.get(target_of(path) or "")
+    if read is None:
+        return None
+    layers = list(read(path))
+    macs = sum(weights * math.prod(output) // channels for weights, channels, output in layers)
+    return Cost(sum(weights + channels for weights, channels, _ in layers), macs)
+
+
+def _tflite_layers(path: Path) -> Iterator[Layer]:
+    from mobileflower.runtime.tflite_file import TfliteFile
+
+    file = TfliteFile(path)
+    graph = file.model.subgraphs[0]
+    for name, operator in zip(file.operators(), graph.operators, strict=True):
+        if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+            weights = graph.tensors[operator.inputs[1]].shape.tolist()
+            output = graph.tensors[operator.outputs[0]].shape.tolist()
+            yield math.prod(weights), output[-1], output
+
+
+def _onnx_layers(path: Path) -> Iterator[Layer]:
+    import onnx
+
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path, load_external_data=False)).graph
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    for value in (*graph.value_info, *graph.output):
+        shapes[value.name] = [axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim]
+    for node in graph.node:
+        if node.op_type in ("Conv", "Gemm", "MatMul"):
+            output = shapes[node.output[0]]
+            channels = output[1 if node.op_type == "Conv" else -1]
+            yield math.prod(shapes[node.input[1]]), channels, output
