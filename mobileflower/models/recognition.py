@@ -1,0 +1,69 @@
+"""Telling which architecture a checkpoint is for."""
+
+import re
+from pathlib import Path
+
+from torch import nn
+
+from mobileflower.errors import InputError
+from mobileflower.models.catalogue import ARCHITECTURES
+from mobileflower.models.checkpoints import Checkpoint
+from mobileflower.models.fitting import Mismatch, network_with
+from mobileflower.models.signatures import architectures_like, in_head
+from mobileflower.models.twins import likeliest
+
+_OWN_NETWORK = "For a network of your own, pass the nn.Module to mobileflower.export in Python."
+
+
+def recognise(
+    checkpoint: Checkpoint, path: Path, arch: str | None, size: int | None
+) -> tuple[nn.Module, str]:
+    """The network, holding the checkpoint's weights, and its architecture."""
+    alike = architectures_like(checkpoint.weights)
+    if arch is None:
+        candidates = _named(alike, checkpoint.arch or "") or alike
+    else:
+        # A short name, such as mobilenet_v2, means either library's network.
+        candidates = _named(alike, arch) or [arch]
+    if not candidates:
+        raise InputError(
+            f"{path} has keys and shapes of no known timm or torchvision network. Name it with "
+            f"--arch timm:NAME or --arch torchvision:NAME. {_OWN_NETWORK}"
+        )
+    networks, mismatches = {}, []
+    for candidate in candidates:
+        try:
+            networks[candidate] = network_with(checkpoint.weights, candidate, size)
+        except Mismatch as mismatch:
+            mismatches.append(f"{path} doesn't fit {candidate}: {mismatch}.")
+    if not networks:
+        raise InputError(f"{mismatches[0]} {_next_step(checkpoint, candidates, alike)}")
+    chosen = likeliest(networks)
+    if len(chosen) > 1:
+        raise InputError(
+            f"{path} fits several networks, which give different answers. Say which it was "
+            f"trained as: --arch {' or --arch '.join(chosen[:6])}."
+        )
+    return networks[chosen[0]], chosen[0]
+
+
+def _named(architectures: list[str], name: str) -> list[str]:
+    """Those that a name without a library stands for."""
+
+    def plain(arch: str) -> str:
+        return re.sub(r"^\w+:|\..*|_(100|x1_0)\b|_", "", arch)
+
+    if ":" in name or (name in ARCHITECTURES and ARCHITECTURES[name].around):
+        return []
+    meanings = {name, ARCHITECTURES[name].backbone} if name in ARCHITECTURES else {name}
+    return [arch for arch in architectures if plain(arch) in map(plain, meanings)]
+
+
+def _next_step(checkpoint: Checkpoint, tried: list[str], alike: list[str]) -> str:
+    if not any(map(in_head, checkpoint.weights)):
+        return "Give the weights of a whole classifier, or train one with --weights."
+    if not alike:
+        return f"Check --arch, and --size for a transformer. {_OWN_NETWORK}"
+    if alike[0] not in tried and not _named(alike, tried[0].partition(":")[2]):
+        return f"It looks like --arch {alike[0]}."
+    return f"Its head is a custom one. {_OWN_NETWORK}"
