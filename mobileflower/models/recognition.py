@@ -30,21 +30,17 @@ def recognise(
             f"{path} has keys and shapes of no known timm or torchvision network. Name it with "
             f"--arch timm:NAME or --arch torchvision:NAME. {_OWN_NETWORK}"
         )
-    networks, mismatches = {}, []
-    for candidate in candidates:
-        try:
-            networks[candidate] = network_with(checkpoint.weights, candidate, size)
-        except Mismatch as mismatch:
-            mismatches.append(f"{path} doesn't fit {candidate}: {mismatch}.")
-    if not networks:
-        raise InputError(f"{mismatches[0]} {_next_step(checkpoint, candidates, alike)}")
-    chosen = likeliest(networks)
-    if len(chosen) > 1:
+    chosen, *others = likeliest(candidates, checkpoint.weights)
+    if others:
         raise InputError(
-            f"{path} fits several networks, which give different answers. Say which it was "
-            f"trained as: --arch {' or --arch '.join(chosen[:6])}."
+            f"{path} has the keys and shapes of several networks, which give different answers. "
+            f"Say which it was trained as: --arch {' or --arch '.join([chosen, *others[:7]])}."
         )
-    return networks[chosen[0]], chosen[0]
+    try:
+        return network_with(checkpoint.weights, chosen, size), chosen
+    except Mismatch as mismatch:
+        advice = _next_step(checkpoint, chosen, alike)
+        raise InputError(f"{path} doesn't fit {chosen}: {mismatch}. {advice}") from mismatch
 
 
 def _named(architectures: list[str], name: str) -> list[str]:
@@ -59,11 +55,11 @@ def _named(architectures: list[str], name: str) -> list[str]:
     return [arch for arch in architectures if plain(arch) in map(plain, meanings)]
 
 
-def _next_step(checkpoint: Checkpoint, tried: list[str], alike: list[str]) -> str:
+def _next_step(checkpoint: Checkpoint, tried: str, alike: list[str]) -> str:
     if not any(map(in_head, checkpoint.weights)):
         return "Give the weights of a whole classifier, or train one with --weights."
     if not alike:
         return f"Check --arch, and --size for a transformer. {_OWN_NETWORK}"
-    if alike[0] not in tried and not _named(alike, tried[0].partition(":")[2]):
+    if tried.partition(".")[0] not in alike:
         return f"It looks like --arch {alike[0]}."
     return f"Its head is a custom one. {_OWN_NETWORK}"

@@ -1,0 +1,91 @@
+"""Any PyTorch network as a .pte, through ExecuTorch's own quantizer and lowering."""
+
+import copy
+from collections.abc import Generator
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from mobileflower import progress
+from mobileflower.data.preprocessing import Pixels
+from mobileflower.errors import InputError
+from mobileflower.exporting.fallback_source import Source
+from mobileflower.models.classifier import Classifier
+from mobileflower.runtime.silence import silenced
+from mobileflower.writers.description import Description
+
+_ROUTES = {
+    "int8": {
+        "static": "ExecuTorch's quantizer",
+        "dynamic": "ExecuTorch's quantizer, with int8 weights and activations quantized as it runs",
+    },
+    "float32": {"float": "ExecuTorch's lowering"},
+}
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, source: Classifier) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(source.module).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.mean = nn.Buffer(torch.tensor(source.preprocessing.mean).view(1, 3, 1, 1) * 255)
+        self.std = nn.Buffer(torch.tensor(source.preprocessing.std).view(1, 3, 1, 1) * 255)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        planes = pixels.float().permute(0, 3, 1, 2).contiguous()
+        logits: torch.Tensor = self.network((planes - self.mean) / self.std)
+        return logits.softmax(1)
+
+
+def offers(
+    source: Source, calibration: Pixels, description: Description, folder: Path
+) -> Generator[tuple[str, Path]]:
+    assert isinstance(source, Classifier)
+    if description.precision not in _ROUTES:
+        raise InputError("This network has no float16 .pte. Choose --precision int8 or float32.")
+    progress.note("Lowering with ExecuTorch, which takes a minute or two.")
+    for method, route in _ROUTES[description.precision].items():
+        try:
+            with silenced():
+                content = _lower(_FromPixels(source).eval(), method, calibration, description)
+        except Exception as error:  # The exporter and its passes raise errors of every kind.
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise InputError(
+                f"ExecuTorch can't lower {source.arch} ({cause}). Choose --target tflite or onnx."
+            ) from error
+        path = folder / f"{method}.pte"
+        path.write_bytes(content)
+        yield route, path
+
+
+def _lower(module: nn.Module, method: str, calibration: Pixels, description: Description) -> bytes:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    size = description.preprocessing.size
+    example = (torch.zeros(1, size, size, 3, dtype=torch.uint8),)
+    program = torch.export.export(module, example)
+    if method != "float":
+        quantized = _quantize(program.module(), method == "dynamic", calibration)
+        program = torch.export.export(quantized, example)
+    facts = {"get_labels": list(description.labels), "get_metadata": description.metadata_json()}
+    lowered = to_edge_transform_and_lower(
+        program, partitioner=[XnnpackPartitioner()], constant_methods=facts
+    )
+    return bytes(lowered.to_executorch().buffer)
+
+
+def _quantize(module: nn.Module, dynamic: bool, calibration: Pixels) -> nn.Module:
+    from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+        XNNPACKQuantizer,
+        get_symmetric_quantization_config,
+    )
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    settings = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=dynamic)
+    observed = prepare_pt2e(module, XNNPACKQuantizer().set_global(settings))
+    with torch.no_grad():
+        for photo in torch.tensor(calibration[:1] if dynamic else calibration).split(1):
+            observed(photo)
+    converted: nn.Module = convert_pt2e(observed)
+    return converted
