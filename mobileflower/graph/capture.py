@@ -48,7 +48,9 @@ def capture(module: nn.Module, preprocessing: Preprocessing) -> Graph:
             logits = module(probe)
         traced = recorder.traced(logits)
         if not isinstance(traced, Traced) or traced.node.shape[:2] != (1, 1):
-            raise InputError("The model doesn't return one score for each class. Give a classifier.")
+            raise InputError(
+                "The model doesn't return one score for each class. Give a classifier."
+            )
         output = build.feature_map(traced)
         graph = Graph(build.nodes).ending_at(output.name)
         if not logits.isfinite().all():

@@ -1,7 +1,7 @@
 """Running a graph in PyTorch. Values are channels-last `[N, C, H, W]` tensors of real numbers."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -16,18 +16,15 @@ Value = TypeVar("Value")
 
 def run(graph: Graph, pixels: NDArray[Any]) -> torch.Tensor:
     """`[N, classes]` logits for raw `[N, H, W, 3]` pixels, with any int8 rounding simulated."""
-    values = walk(graph, as_input(pixels), simulate)
-    return next(value for node, value in values if node is graph.output).flatten(1)
+    return output_of(graph, as_input(pixels), simulate).flatten(1)
 
 
 def as_input(pixels: NDArray[Any]) -> torch.Tensor:
     return torch.tensor(pixels).float().permute(0, 3, 1, 2)
 
 
-def walk(
-    graph: Graph, first: Value, step: Callable[[Node, Sequence[Value]], Value]
-) -> Iterator[tuple[Node, Value]]:
-    """Yield each node with what `step` makes of its inputs, keeping only the values still needed."""
+def output_of(graph: Graph, first: Value, step: Callable[[Node, Sequence[Value]], Value]) -> Value:
+    """Apply `step` to each node and its inputs, keeping only the values that are still needed."""
     live = {graph.input.name: first}
     for node in graph:
         if node.inputs:
@@ -35,7 +32,7 @@ def walk(
         for name in set(node.inputs):
             if graph.readers[name][-1] is node:
                 del live[name]
-        yield node, live[node.name]
+    return live[graph.output.name]
 
 
 def simulate(node: Node, inputs: Sequence[torch.Tensor]) -> torch.Tensor:

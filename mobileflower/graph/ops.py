@@ -153,3 +153,7 @@ Op = (
 
 SHARE_QUANTIZATION = (MaxPool, ChannelMax, Concat, Slice)
 """Operations that only pick among their inputs' values."""
+
+
+def bounds_of(op: Op) -> Bounds:
+    return op.bounds if isinstance(op, Conv | Add | Clamp) else UNBOUNDED

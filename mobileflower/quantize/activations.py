@@ -1,4 +1,4 @@
-"""Recognising the smooth activations, whose inputs matter only for what comes out of them."""
+"""Recognising the smooth activations, which the runtimes turn into one int8 lookup table each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from mobileflower.graph.graph import Graph, Node
 @dataclass(frozen=True)
 class Activation:
     curve: Callable[[torch.Tensor], torch.Tensor]
+    source: Node
     output: Node
+    gate: str | None = None
+    """The name of SiLU's inner sigmoid."""
 
 
 def activation_after(graph: Graph, node: Node) -> Activation | None:
@@ -21,9 +24,15 @@ def activation_after(graph: Graph, node: Node) -> Activation | None:
     readers = graph.readers[node.name]
     match [reader.op for reader in readers]:
         case [ops.Sigmoid()]:
-            return Activation(torch.sigmoid, readers[0])
+            return Activation(torch.sigmoid, node, readers[0])
         case [ops.HardSwish()]:
-            return Activation(functional.hardswish, readers[0])
-        case [ops.Sigmoid(), ops.Mul()] if graph.readers[readers[0].name] == [readers[1]]:
-            return Activation(functional.silu, readers[1])
+            return Activation(functional.hardswish, node, readers[0])
+        case [ops.Sigmoid(), ops.Mul()]:
+            gate, product = readers
+            if product.inputs == (node.name, gate.name) and graph.readers[gate.name] == [product]:
+                return Activation(functional.silu, node, product, gate.name)
     return None
+
+
+def activations_by_output(graph: Graph) -> dict[str, Activation]:
+    return {found.output.name: found for node in graph if (found := activation_after(graph, node))}

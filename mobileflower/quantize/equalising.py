@@ -5,6 +5,7 @@ concatenation and multiplication by a gate, and the next convolution divides it 
 nothing at run time. Under ReLU6 it is exact until a channel outgrows the range that it was given.
 """
 
+import math
 from dataclasses import replace
 
 import torch
@@ -15,9 +16,12 @@ from mobileflower.graph.passes.fold_scales import per_weight
 from mobileflower.quantize.observing import Observations
 
 # Unseen photos drive a channel further than the calibration photos did.
-_HEADROOM = 1.25
-_STRENGTH = 0.75
-_LARGEST_GAIN = 32
+_HEADROOM = 1.1
+_FLOOR = 0.25
+_LARGEST_GAIN = 64.0
+# The largest channel is taken softly, as a norm of this power, which also leaves quiet ones room.
+_POWER = 4
+_ROUNDS = 12
 
 
 def equalise(graph: Graph, seen: Observations) -> tuple[Graph, Observations]:
@@ -38,21 +42,41 @@ def equalise(graph: Graph, seen: Observations) -> tuple[Graph, Observations]:
 def carrier(graph: Graph, product: Node) -> int:
     """Which of a product's two inputs is the signal rather than the gate."""
     first = graph[product.inputs[0]]
-    is_gate = isinstance(first.op, ops.Sigmoid) or getattr(first.op, "bounds", None) == (0, 1)
+    is_gate = isinstance(first.op, ops.Sigmoid) or ops.bounds_of(first.op) == (0, 1)
     return int(is_gate or first.shape != product.shape)
 
 
 def _gains(graph: Graph, seen: Observations) -> dict[str, torch.Tensor]:
+    """Minimise the sum, over values, of (largest channel)² × Σ importance / gain²."""
     strands, count = _strands(graph)
-    usage = torch.zeros(count)
-    for node in graph:
-        if node.name in seen and not isinstance(node.op, ops.SHARE_QUANTIZATION):
-            observed = seen[node.name]
-            reach = torch.maximum(observed.peaks.amax(0), -observed.troughs.amin(0))
-            usage.scatter_reduce_(0, strands[node.name], reach / (reach.max() + 1e-30), "amax")
-    gains = (usage * _HEADROOM).pow(-_STRENGTH).clamp(1, _LARGEST_GAIN)
-    gains[0] = 1
-    return {name: gains[strand] for name, strand in strands.items()}
+    nodes = [n for n in graph if n.inputs and not isinstance(n.op, ops.SHARE_QUANTIZATION)]
+    strand = torch.cat([strands[node.name] for node in nodes])
+    value = torch.arange(len(nodes)).repeat_interleave(torch.tensor([n.shape[2] for n in nodes]))
+    importance = torch.cat([seen[node.name].importance for node in nodes]).double() + 1e-30
+    reach, allowed = map(torch.cat, zip(*(_reach(node, seen) for node in nodes), strict=True))
+    limits = (
+        torch.full((count,), _LARGEST_GAIN).double().scatter_reduce_(0, strand, allowed, "amin")
+    )
+    limits[0] = 1
+
+    gains = torch.ones(count).double()
+    for _ in range(_ROUNDS):
+        gain = gains[strand]
+        largest = value.bincount((gain * reach) ** _POWER)[value] ** (1 / _POWER)
+        noise = value.bincount(importance / gain**2)[value]
+        pull = strand.bincount(largest**2 * importance, count)
+        push = strand.bincount(noise * largest**2 * (reach / largest) ** _POWER, count)
+        gains = (pull / push).nan_to_num(1).pow(1 / (_POWER + 2)).minimum(limits).clamp(min=1)
+    return {name: gains[channels].float() for name, channels in strands.items()}
+
+
+def _reach(node: Node, seen: Observations) -> tuple[torch.Tensor, torch.Tensor]:
+    """How far each channel strays from zero, and the gain that would take it to its bounds."""
+    troughs, peaks = seen[node.name].troughs.amin(0), seen[node.name].peaks.amax(0)
+    reach = torch.maximum(peaks, -troughs).double()
+    reach = reach.clamp(min=_FLOOR * reach.median() + 1e-12)
+    low, high = ops.bounds_of(node.op)
+    return reach, min(high or math.inf, -low or math.inf) / (reach * _HEADROOM)
 
 
 def _strands(graph: Graph) -> tuple[dict[str, torch.Tensor], int]:

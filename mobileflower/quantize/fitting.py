@@ -7,49 +7,42 @@ model's output there, so errors are mended as they arise instead of piling up.
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from mobileflower.data.preprocessing import Pixels
 from mobileflower.graph import ops
-from mobileflower.graph.execution import compute, convolve, walk
+from mobileflower.graph.execution import convolve, output_of
 from mobileflower.graph.graph import Graph, Node, Quantization
-from mobileflower.quantize.observing import BATCH, Observations, Observed
-from mobileflower.quantize.rounding import damped, round_weights
+from mobileflower.quantize.activations import activations_by_output
+from mobileflower.quantize.observing import Observations, Observed
+from mobileflower.quantize.refitting import refit
+from mobileflower.quantize.rounding import round_weights, with_integers
+from mobileflower.quantize.stream import advance, first_value, look_up, patches, real
 
-_RIDGE = 3.0
-_GPTQ = True
-_MEANS = 0.0
+# Past these, the covariance of a layer's inputs is too large or too poorly known to be of use.
+_LARGEST_FAN_IN = 4608
+_FEWEST_ROWS_PER_WEIGHT = 0.25
 
 
 def fit_weights(graph: Graph, seen: Observations, pixels: Pixels) -> tuple[Graph, dict[str, float]]:
-    """`graph` has its ranges. Also returns the error that each layer's rounded weights cause."""
+    """`graph` has its ranges, and `pixels` are the sampled photos. Returns each layer's error too."""
     fitted, errors = [], {}
+    tables = {name: a for name, a in activations_by_output(graph).items() if a.output.quantization}
+    gates = {table.gate for table in tables.values()}
 
     def step(node: Node, stored: Sequence[torch.Tensor]) -> torch.Tensor:
-        incoming = [graph[name].quantization for name in node.inputs]
-        if isinstance(node.op, ops.Conv) and incoming[0]:
-            conv, errors[node.name] = _fit(node, seen[node.name], stored[0], incoming[0])
+        if node.name in gates:
+            return stored[0]
+        if node.name in tables:
+            return look_up(graph, tables[node.name], stored[0])
+        if isinstance(node.op, ops.Conv) and (incoming := graph[node.inputs[0]].quantization):
+            conv, errors[node.name] = _fit(node, seen[node.name], stored[0], incoming)
             fitted.append(node := replace(node, op=conv))
-        return _advance(node, stored, incoming)
+        return advance(graph, node, stored)
 
-    first = torch.tensor(pixels ^ 128).view(torch.int8)
     with torch.no_grad():
-        for _ in walk(graph, first if graph.input.quantization else torch.tensor(pixels), step):
-            pass
+        output_of(graph, first_value(pixels), step)
     return graph.with_nodes(fitted), errors
-
-
-def with_integers(conv: ops.Conv, steps: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor, incoming: Quantization) -> ops.Conv:
-    """`conv` with the weights `steps * scales`, and the nearest integer bias."""
-    bias_scales = scales * incoming.scale
-    counts = (bias.double() / bias_scales).round().clamp(-(2**30), 2**30)
-    steps = steps.reshape(conv.weight.shape)
-    integer = ops.IntegerWeights(
-        steps.numpy().astype(np.int8), scales.numpy(), counts.numpy().astype(np.int32)
-    )
-    weight = steps * scales.view(-1, 1, 1, 1)
-    return replace(conv, weight=weight, bias=counts.float() * bias_scales, integer=integer)
 
 
 def _fit(
@@ -57,66 +50,31 @@ def _fit(
 ) -> tuple[ops.Conv, float]:
     conv = node.op
     assert isinstance(conv, ops.Conv) and node.quantization
-    photos, groups = len(stored), conv.groups
-    inputs = _patches(node, conv, stored, incoming, observed.positions[:photos])
-    inputs -= inputs.mean(1, keepdim=True)
+    weight = conv.weight.reshape(conv.groups, len(conv.weight) // conv.groups, -1)
+    covered = patches(conv, stored, incoming.zero, observed.positions, node.shape[1]).float()
+    inputs = covered.sub_(covered.mean(1, keepdim=True)).mul_(incoming.scale)
     rows, fan_in = inputs.shape[1:]
-    covariance = inputs.mT @ inputs / rows
+    covariance = None
+    if fan_in <= _LARGEST_FAN_IN and rows >= max(_FEWEST_ROWS_PER_WEIGHT * fan_in, 16):
+        covariance = inputs.mT @ inputs / rows
+        targets = observed.samples.reshape(rows, conv.groups, -1).transpose(0, 1)
+        weight = refit(weight, inputs, targets - targets.mean(1, keepdim=True), covariance)
 
-    weight = conv.weight.reshape(groups, -1, fan_in)
-    if _RIDGE:
-        targets = observed.samples[:photos].reshape(rows, groups, -1).transpose(0, 1)
-        missing = inputs.mT @ targets / rows - covariance @ weight.mT
-        factor = torch.linalg.cholesky(damped(covariance, _RIDGE * fan_in / rows + 1e-3))
-        weight = weight + torch.cholesky_solve(missing, factor).mT
-
-    # The floors keep a dead channel's bias within int32, and its multiplier within XNNPACK's.
-    scales = weight.abs().amax(2).flatten() / 127
-    scales = scales.maximum(conv.bias.abs() / incoming.scale / 2**29)
+    # The floors keep a dead channel's bias within int32, and its multiplier within XNNPACK's range.
+    scales = weight.abs().amax(2, keepdim=True) / 127
+    scales = scales.maximum(conv.bias.abs().view_as(scales) / incoming.scale / 2**29)
     scales = scales.clamp(min=node.quantization.scale / incoming.scale / 2**24)
-    steps = weight / scales.view(groups, -1, 1)
-    steps = round_weights(steps, covariance) if _GPTQ else steps.round()
-    rounded = steps * scales.view(groups, -1, 1)
-    noise = ((rounded - weight) @ covariance * (rounded - weight)).sum(2).flatten()
+    steps = weight / scales
+    steps = steps.round() if covariance is None else round_weights(steps, covariance, rows)
+    few = inputs[:, :: max(1, rows // 256)]
+    noise = (few @ (steps * scales - weight).mT).square().mean(1).flatten()
 
     # Bias correction. A convolution is linear, so its mean output is its output on the mean input.
-    total = sum(batch.sum(0, keepdim=True, dtype=torch.int16).float() for batch in stored.split(128))
-    mean = ((total / photos - incoming.zero) * incoming.scale).permute(0, 3, 1, 2)
-    unbiased = replace(conv, weight=rounded.reshape(conv.weight.shape), bias=conv.bias * 0)
-    bias = observed.means[:photos].mean(0) - convolve(unbiased, mean).mean((0, 2, 3))
-    return with_integers(conv, steps, scales, bias, incoming), (noise @ observed.importance).item()
-
-
-def _patches(
-    node: Node, conv: ops.Conv, stored: torch.Tensor, incoming: Quantization, at: torch.Tensor
-) -> torch.Tensor:
-    """`[groups, rows, fan-in]`: what the kernel covers at each sampled output position."""
-    photos, height, width, channels = stored.shape
-    taps = [torch.arange(length) * gap for length, gap in zip(conv.weight.shape[2:], conv.dilation, strict=True)]
-    ys = (at // node.shape[1] * conv.stride[0] - conv.padding[0])[..., None, None] + taps[0][:, None]
-    xs = (at % node.shape[1] * conv.stride[1] - conv.padding[2])[..., None, None] + taps[1]
-    inside = (ys >= 0) & (ys < height) & (xs >= 0) & (xs < width)
-    index = ((torch.arange(photos).view(-1, 1, 1, 1) * height + ys) * width + xs) * inside
-    covered = stored.reshape(-1, channels).index_select(0, index.flatten())
-    covered[~inside.flatten()] = incoming.zero
-    covered = covered.view(at.numel(), -1, conv.groups, channels // conv.groups).permute(2, 0, 3, 1)
-    return covered.flatten(2).contiguous().float().sub_(incoming.zero).mul_(incoming.scale)
-
-
-def _advance(
-    node: Node, stored: Sequence[torch.Tensor], incoming: list[Quantization | None]
-) -> torch.Tensor:
-    """Run one node on every photo. Values wait as `[N, H, W, C]` int8, to bound memory."""
-    outgoing = node.quantization
-    result = torch.empty(len(stored[0]), *node.shape, dtype=torch.int8 if outgoing else None)
-    batch = max(1, 2**20 // max(value[0].numel() for value in (*stored, result)))
-    for start in range(0, len(result), batch):
-        inputs = []
-        for value, quantization in zip(stored, incoming, strict=True):
-            real = value[start : start + batch].float().permute(0, 3, 1, 2)
-            inputs.append(real.sub_(quantization.zero).mul_(quantization.scale) if quantization else real)
-        output = compute(node, inputs)
-        if outgoing:
-            output.mul_(1 / outgoing.scale).add_(outgoing.zero).round_().clamp_(-128, 127)
-        result[start : start + batch] = output.permute(0, 2, 3, 1)
-    return result
+    total = torch.zeros(stored.shape[1:], dtype=torch.int32)
+    for photo in stored:
+        total += photo
+    mean = real(total[None] / len(stored), incoming).permute(0, 3, 1, 2)
+    rounded = replace(conv, weight=(steps * scales).reshape(conv.weight.shape), bias=conv.bias * 0)
+    bias = observed.means - convolve(rounded, mean).mean((0, 2, 3))
+    fitted = with_integers(conv, steps, scales.flatten(), bias, incoming)
+    return fitted, (noise @ observed.importance).item()

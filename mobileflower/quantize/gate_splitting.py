@@ -7,11 +7,10 @@ Both activations are `x * gate(x)`. With a convolution of its own, the gate keep
 and a fine step, and `x` is free to take a gain. Hard-swish's gate is a clamp, which the copy fuses.
 """
 
-import math
 from dataclasses import replace
 
 from mobileflower.graph import ops
-from mobileflower.graph.cost import instructions
+from mobileflower.graph.cost import instructions, node_instructions, product_instructions
 from mobileflower.graph.graph import Graph, Node
 from mobileflower.quantize.activations import activation_after
 from mobileflower.quantize.equalising import carrier, equalise
@@ -20,26 +19,25 @@ from mobileflower.quantize.ranges import choose_ranges
 
 # Beyond these the int8 gate is exactly shut or fully open.
 _SIGMOID_REACH, _HARD_SWISH_REACH = 6.3, 3.0
-# A split must cut the error by this many percent for each percent of cost that it adds.
-_PAYBACK = 2.0
-# Instructions for each value of the product, which was part of one lookup table before.
-_PRODUCT = 1.8
 
 
-def worthwhile_splits(graph: Graph, seen: Observations, budget: float) -> list[str]:
-    """The convolutions to split, adding at most the share `budget` to the graph's cost."""
+def worthwhile_splits(graph: Graph, seen: Observations, budget: float, payback: float) -> list[str]:
+    """The convolutions whose split cuts the error by `payback` times the share of cost it adds."""
     candidates = [node.name for node in graph if _gated(graph, node)]
-    if not candidates or budget <= 0:
+    if not candidates:
         return []
     before = _errors_by_source(graph, seen)
     after = _errors_by_source(*split_gates(graph, seen, candidates))
-    whole = sum(map(instructions, graph))
-    costs = {name: (instructions(graph[name]) + _PRODUCT * math.prod(graph[name].shape)) / whole for name in candidates}
+    whole = instructions(graph)
+    costs = {
+        name: (node_instructions(graph, graph[name]) + product_instructions(graph[name])) / whole
+        for name in candidates
+    }
     savings = {name: before[name] - after[name] - after[f"{name}/gate"] for name in candidates}
 
     chosen, variance = [], sum(before.values())
     for name in sorted(candidates, key=lambda name: -savings[name] / costs[name]):
-        if costs[name] <= budget and savings[name] / 2 > _PAYBACK * costs[name] * variance:
+        if costs[name] <= budget and savings[name] / 2 > payback * costs[name] * variance:
             chosen.append(name)
             variance, budget = variance - savings[name], budget - costs[name]
     return chosen
@@ -57,6 +55,7 @@ def split_gates(graph: Graph, seen: Observations, names: list[str]) -> tuple[Gra
             reach = _SIGMOID_REACH
             seen[gate] = seen[name].clamped((-reach, reach))
             rewired.append(replace(reader, inputs=(gate,)))
+            seen[reader.name] = replace(seen[reader.name], importance=seen[name].importance * 3)
         else:
             reach = _HARD_SWISH_REACH
             conv = replace(conv, weight=conv.weight / 6, bias=conv.bias / 6 + 0.5, bounds=(0, 1))

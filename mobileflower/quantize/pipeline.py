@@ -1,35 +1,90 @@
 """From a float graph to an int8 one."""
 
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from mobileflower.data.preprocessing import Pixels
-from mobileflower.graph import ops
+from mobileflower.graph.cost import added_cost
 from mobileflower.graph.graph import Graph
+from mobileflower.quantize.centring import centre_pixels
 from mobileflower.quantize.equalising import equalise
 from mobileflower.quantize.fitting import fit_weights
 from mobileflower.quantize.gate_splitting import split_gates, worthwhile_splits
-from mobileflower.quantize.observing import observe
-from mobileflower.quantize.ranges import choose_ranges
+from mobileflower.quantize.legal_scales import legalise
+from mobileflower.quantize.observing import Observations, observe
+from mobileflower.quantize.placing import place_ranges, separate_unlike_inputs
+from mobileflower.quantize.ranges import Ranges, choose_ranges
+
+
+@dataclass(frozen=True)
+class Effort:
+    fitting_photos: int = 48
+    """Ranges come from every photo, but more than these hardly improve the weights."""
+    budget: float = 0.1
+    """The share of ARM instructions that equalising across SiLU and hard-swish may add."""
+    payback: float = 2.0
+    """The percent of error that it must remove for each percent of cost."""
+
+
+USUAL_EFFORT = Effort()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A float graph that is ready for its integer weights."""
+
+    graph: Graph
+    seen: Observations
+    ranges: Ranges
+    pixels: Pixels
+    steps: list[str]
 
 
 @dataclass(frozen=True)
 class Quantized:
     graph: Graph
-    errors: dict[str, float]
+    node_errors: dict[str, float]
+    """What each node, in int8, adds to the variance of the gap between the two best logits."""
+    steps: list[str]
+    """What was done, for the report."""
+    float_layers: frozenset[str] = frozenset()
+
+    @property
+    def layer_errors(self) -> dict[str, float]:
+        errors: dict[str, float] = defaultdict(float)
+        for name, error in self.node_errors.items():
+            errors[self.graph[name].layer] += error
+        return errors
 
 
-def quantize(graph: Graph, pixels: Pixels, seen=None, budget=0.1, photos=128, grey=False) -> Quantized:
-    seen = seen or observe(graph, pixels)
-    splits = worthwhile_splits(graph, seen, budget)
-    graph, seen = equalise(*split_gates(graph, seen, splits))
-    ranges = choose_ranges(graph, seen)
-    graph = Graph(
-        replace(n, quantization=ranges[n.name].quantization, op=ops.Shift(n.op.offsets.round()) if isinstance(n.op, ops.Shift) else n.op) for n in graph
-    )
-    if grey:
-        from mobileflower.graph.graph import Quantization
-        n = list(graph)[1]
-        m = n.op.offsets.mean().round()
-        graph = graph.with_nodes([replace(n, op=ops.Shift(m.expand(3)), quantization=Quantization(1, int(-128 - m)))])
-    graph, errors = fit_weights(graph, seen, pixels[:photos])
-    return Quantized(graph, {k: (v.error, errors.get(k, 0)) for k, v in ranges.items()})
+def quantize(graph: Graph, pixels: Pixels) -> Quantized:
+    return finish(prepare(graph, pixels))
+
+
+def prepare(original: Graph, pixels: Pixels, effort: Effort = USUAL_EFFORT) -> Prepared:
+    graph = separate_unlike_inputs(original)
+    seen = observe(graph, pixels, effort.fitting_photos)
+    splits = worthwhile_splits(graph, seen, effort.budget, effort.payback)
+    graph, seen = split_gates(graph, seen, splits)  # Before equalising, which it unblocks.
+    graph, seen = equalise(graph, seen)  # Before the ranges, which it changes.
+    graph, ranges = centre_pixels(graph, seen, choose_ranges(graph, seen), pixels)
+    steps = [
+        "Equalised channels, chose ranges by their error, refitted and rounded the weights, and "
+        "corrected biases, all at no cost on the phone."
+    ]
+    if splits:
+        steps.append(
+            f"Equalised across SiLU or hard-swish in {len(splits)} of the layers, for about "
+            f"{added_cost(original, graph):.0%} more ARM instructions."
+        )
+    return Prepared(graph, seen, legalise(graph, ranges), pixels[: effort.fitting_photos], steps)
+
+
+def finish(prepared: Prepared, in_float: Collection[str] = ()) -> Quantized:
+    """Give integer weights to every node but those named by `in_float`."""
+    ranged = place_ranges(prepared.graph, prepared.ranges, in_float)
+    graph, rounding = fit_weights(ranged, prepared.seen, prepared.pixels)
+    errors = {name: float(r.error) + rounding.get(name, 0) for name, r in prepared.ranges.items()}
+    layers = frozenset(graph[name].layer for name in in_float)
+    return Quantized(graph, errors, prepared.steps, layers)

@@ -1,25 +1,25 @@
-"""Choosing each value's int8 range by the error that it causes after the activation.
+"""Choosing each value's int8 range for the least error, and sparing it a second rounding.
 
-A wide range rounds coarsely and a narrow one clips. Both errors are weighed by each channel's
-importance, so they are in one unit everywhere: variance of the gap between the two best logits.
+A sum of values on one grid is exact, so a residual chain may do best on a single scale. An
+activation's input takes only 256 values, so its output's scale can be fitted to those.
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from mobileflower.graph import ops
 from mobileflower.graph.graph import Graph, Node, Quantization
-from mobileflower.quantize.activations import activation_after
+from mobileflower.quantize.activations import Activation, activations_by_output
+from mobileflower.quantize.error_curves import ErrorCurve, Floats
 from mobileflower.quantize.observing import Observations
 
 PIXELS = Quantization(1, -128)
 _SIGMOID = Quantization(1 / 256, -128)
-_BINS = 512
-_FRACTIONS = torch.logspace(0, -2, 72)
-# Rounding errors cancel out over a feature map, and clipping errors add up.
-_CLIPPING_PENALTY = 4.0
+_FRACTIONS = np.logspace(0, -1.7, 64)
 _RANKS_KEPT = 10
 
 
@@ -29,97 +29,134 @@ class Range:
     error: float
 
 
-def choose_ranges(graph: Graph, seen: Observations) -> dict[str, Range]:
-    ranges = {graph.input.name: Range(PIXELS, 0)}
-    for group in _sharing_groups(graph):
-        makers = [node for node in group if not isinstance(node.op, ops.SHARE_QUANTIZATION)]
-        if isinstance(makers[0].op, ops.Input):
-            chosen = [Range(PIXELS, 0)]
-        elif isinstance(makers[0].op, ops.Sigmoid):
-            noise = seen[makers[0].name].importance.sum().item() * _SIGMOID.scale**2 / 12
-            chosen = [Range(_SIGMOID, noise)]
-        elif group == [graph.output]:
-            chosen = [_logit_range(graph.output, seen)]
+Ranges = dict[str, Range]
+Group = dict[str, ErrorCurve]
+"""Values that must share one quantization."""
+
+
+def choose_ranges(graph: Graph, seen: Observations) -> Ranges:
+    ranges: Ranges = {}
+    tables = activations_by_output(graph)
+    groups: dict[str, Group] = {}
+    for name, members in sharing_sets(graph).items():
+        makers = [node for node in members if not isinstance(node.op, ops.SHARE_QUANTIZATION)]
+        if fixed := _fixed_range(graph, makers[0], seen):
+            ranges[makers[0].name] = fixed
+        elif len(makers) > 1 or makers[0].name not in tables:
+            groups[name] = {node.name: ErrorCurve.of(graph, node, seen) for node in makers}
+            ranges |= _on_one_scale([groups[name]])
+    for chain in _components(graph, lambda node: isinstance(node.op, ops.Add)).values():
+        if len(chain) > 1 and all(node.name in groups for node in chain):
+            ranges |= _chained(chain, groups, ranges)
+    for node in graph:
+        if node.name in ranges:
+            continue
+        if isinstance(node.op, ops.SHARE_QUANTIZATION):
+            ranges[node.name] = Range(ranges[node.inputs[0]].quantization, 0)
         else:
-            chosen = _least_error(graph, makers, seen)
-        ranges |= {node.name: Range(chosen[0].quantization, 0) for node in group}
-        ranges |= {node.name: made for node, made in zip(makers, chosen, strict=True)}
+            source = tables[node.name].source
+            curve = groups.get(source.name, {}).get(source.name)
+            ranges[node.name] = _table_range(
+                ranges[source.name].quantization,
+                curve or ErrorCurve.of(graph, source, seen),
+                tables[node.name],
+            )
     return ranges
 
 
-def spanning(low: float, high: float) -> Quantization:
+def sharing_sets(graph: Graph) -> dict[str, list[Node]]:
+    """The nodes that must have one quantization, under the name of the last."""
+    return _components(graph, lambda node: isinstance(node.op, ops.SHARE_QUANTIZATION))
+
+
+def _spanning(low: float, high: float) -> Quantization:
     """The quantization that covers `low` to `high`, and holds zero exactly."""
     low, high = min(low, 0), max(high, 0)
-    scale = torch.tensor((high - low) / 255 or 1e-6).item()
+    scale = float(np.float32((high - low) / 255 or 1e-12))
     return Quantization(scale, round(-128 - low / scale))
 
 
-def _sharing_groups(graph: Graph) -> list[list[Node]]:
+def _components(graph: Graph, joins: Callable[[Node], bool]) -> dict[str, list[Node]]:
+    """The sets that result if each node that `joins` is tied to its inputs, by their last node."""
     leaders = {node.name: node.name for node in graph}
 
     def leader(name: str) -> str:
-        return name if leaders[name] == name else leader(leaders[name])
+        while leaders[name] != name:
+            name = leaders[name]
+        return name
 
+    for node in filter(joins, graph):
+        for name in node.inputs:
+            leaders[leader(name)] = node.name
+    components = defaultdict(list)
     for node in graph:
-        if isinstance(node.op, ops.SHARE_QUANTIZATION):
-            for name in node.inputs:
-                leaders[leader(name)] = node.name
-    groups = defaultdict(list)
-    for node in graph:
-        groups[leader(node.name)].append(node)
-    return list(groups.values())
+        components[leader(node.name)].append(node)
+    return components
 
 
-def _logit_range(node: Node, seen: Observations) -> Range:
-    """Only the best few classes need telling apart, but a surer photo must still fit."""
-    logits = seen[node.name].peaks
-    best = logits.topk(min(_RANKS_KEPT, logits.shape[1])).values
-    low, high = best.min().item(), best.max().item()
-    quantization = spanning(low - 0.05 * (high - low), high + 0.1 * (high - low))
-    return Range(quantization, 2 * quantization.scale**2 / 12)
-
-
-def _least_error(graph: Graph, makers: list[Node], seen: Observations) -> list[Range]:
-    lowest = min(0, *(seen[node.name].troughs.min().item() for node in makers))
-    highest = max(1e-6, *(seen[node.name].peaks.max().item() for node in makers))
-    lows, highs = lowest * _FRACTIONS, highest * _FRACTIONS
-    errors = torch.stack([_errors(graph, node, seen, lows, highs) for node in makers])
-    low, high = divmod(int(errors.sum(0).argmin()), len(highs))
-    quantization = spanning(lows[low].item(), highs[high].item())
-    return [Range(quantization, error.item()) for error in errors[:, low, high]]
-
-
-def _errors(
-    graph: Graph, node: Node, seen: Observations, lows: torch.Tensor, highs: torch.Tensor
-) -> torch.Tensor:
-    """The error of every pair of a low and a high end."""
-    activation = activation_after(graph, node)
-    curve = activation.curve if activation else torch.clone
-    importance = seen[activation.output.name if activation else node.name].importance
-    edges = torch.linspace(lows[0], highs[0], _BINS + 1)
-    weights = _histogram(node, seen, importance, edges)
-
-    centres = (edges[1:] + edges[:-1]) / 2
-    outputs, slopes = curve(centres), curve(edges).diff() / edges.diff()
-    below = (outputs - curve(lows)[:, None]).square() * (centres < lows[:, None])
-    above = (outputs - curve(highs)[:, None]).square() * (centres > highs[:, None])
-    rounding = (weights * slopes.square()).sum() * ((highs - lows[:, None]) / 255).square() / 12
-    return rounding + _CLIPPING_PENALTY * ((below @ weights)[:, None] + above @ weights)
-
-
-def _histogram(
-    node: Node, seen: Observations, importance: torch.Tensor, edges: torch.Tensor
-) -> torch.Tensor:
+def _fixed_range(graph: Graph, node: Node, seen: Observations) -> Range | None:
+    if isinstance(node.op, ops.Input):
+        return Range(PIXELS, 0)
     observed = seen[node.name]
-    photos, sampled, channels = observed.samples.shape
-    samples = observed.samples[:, : max(1, 60_000 // (photos * channels))]
-    samples = samples.clamp(observed.troughs.amin(0), observed.peaks.amax(0))
-    # A sample misses the far tails, so each photo's extremes stand in for them.
-    area = node.shape[0] * node.shape[1]
-    parts = (samples, samples.shape[1]), (observed.troughs, area), (observed.peaks, area)
-    weights = torch.zeros(_BINS)
-    for values, share in parts[: 1 if area == 1 else 3]:
-        each = (values != 0) * (importance / (photos * share))  # Zero is held exactly.
-        bins = ((values - edges[0]) * (_BINS / (edges[-1] - edges[0]))).int().clamp_(0, _BINS - 1)
-        weights += torch.bincount(bins.flatten(), each.flatten(), _BINS)
-    return weights
+    if isinstance(node.op, ops.Sigmoid):
+        return Range(_SIGMOID, observed.importance.sum().item() * _SIGMOID.scale**2 / 12)
+    if node is graph.output and ops.bounds_of(node.op) == ops.UNBOUNDED:
+        # Only the best few classes need telling apart, but a surer photo must still fit.
+        best = observed.peaks.topk(min(_RANKS_KEPT, node.shape[2])).values
+        low, high = best.min().item(), best.max().item()
+        logits = _spanning(low - 0.05 * (high - low), high + 0.1 * (high - low))
+        return Range(logits, 2 * logits.scale**2 / 12)
+    return None
+
+
+def _on_one_scale(groups: list[Group], exact: Iterable[str] = ()) -> Ranges:
+    """One scale for all, and a zero for each group. The `exact` values need no rounding."""
+    spans = [
+        max(c.edges[-1] for c in group.values()) - min(c.edges[0] for c in group.values())
+        for group in groups
+    ]
+    limit = min(c.bounds[1] - c.bounds[0] for group in groups for c in group.values())
+    scales = min(max(spans), limit) / 255 * _FRACTIONS
+    errors = {
+        name: curve.clipping(scales) + (name not in exact) * curve.rounding * scales[:, None] ** 2
+        for group in groups
+        for name, curve in group.items()
+    }
+    totals: list[Floats] = [np.sum([errors[name] for name in group], 0) for group in groups]
+    best = np.sum([total.min(1) for total in totals], 0).argmin()
+    ranges = {}
+    for group, total in zip(groups, totals, strict=True):
+        # Of the zeros that clip least, the middle one leaves room on both sides.
+        tied = np.flatnonzero(total[best] <= total[best].min())
+        steps = int(tied[len(tied) // 2])
+        quantization = Quantization(float(np.float32(scales[best])), steps - 128)
+        ranges |= {name: Range(quantization, errors[name][best, steps]) for name in group}
+    return ranges
+
+
+def _chained(chain: list[Node], groups: dict[str, Group], separate: Ranges) -> Ranges:
+    sums = [node.name for node in chain if isinstance(node.op, ops.Add)]
+    joint = _on_one_scale([groups[node.name] for node in chain], exact=sums)
+    better = sum(r.error for r in joint.values()) < sum(separate[name].error for name in joint)
+    return joint if better else {}
+
+
+def _table_range(source: Quantization, curve: ErrorCurve, activation: Activation) -> Range:
+    inputs = (np.arange(-128, 128) - source.zero) * source.scale
+    codes = np.round((curve.edges[1:] + curve.edges[:-1]) / 2 / source.scale) + source.zero + 128
+    weights = np.bincount(codes.clip(0, 255).astype(int), curve.weights, 256)
+    exact = activation.curve(torch.tensor(inputs)).numpy()
+    gates = np.divide(exact, inputs, out=np.zeros(256), where=inputs != 0)
+    levels = 255 if isinstance(activation.output.op, ops.HardSwish) else 256
+    outputs = inputs * np.minimum(np.round(gates * levels), 255) / levels
+
+    widest = max(np.ptp(outputs) / 254, 1e-12)
+    aligned = source.scale * 255 / levels
+    scales = np.append(widest * np.logspace(0.02, -0.4, 160), [aligned, aligned / 2])[:, None]
+    steps = np.minimum(np.round(-min(outputs.min(), 0) / scales), 255)
+    rounded = np.clip(np.round(outputs / scales), -steps, 255 - steps) * scales
+    errors = np.square(rounded - exact) @ weights
+    best = errors.argmin()
+    return Range(
+        Quantization(float(np.float32(scales[best, 0])), int(steps[best, 0]) - 128), errors[best]
+    )

@@ -4,17 +4,24 @@ Inputs are correlated, so the rounding error of one weight can be made up for by
 yet rounded (Frantar et al., GPTQ). Tensors are `[groups, ...]`, with K weights to each output.
 """
 
+from dataclasses import replace
+
 import torch
+
+from mobileflower.graph import ops
+from mobileflower.graph.graph import Quantization
 
 _DAMPING = 0.01
 _BLOCK = 64
 
 
-def round_weights(weight: torch.Tensor, covariance: torch.Tensor) -> torch.Tensor:
-    """`weight` is `[G, outputs, K]`, in steps; `covariance` of the inputs is `[G, K, K]`."""
-    groups, _, count = weight.shape
+def round_weights(weight: torch.Tensor, covariance: torch.Tensor, rows: int) -> torch.Tensor:
+    """`weight` is `[G, outputs, K]`, in steps. The inputs' `covariance` comes from `rows` samples."""
+    count = weight.shape[2]
     order = covariance.diagonal(dim1=1, dim2=2).mean(0).argsort(stable=True)
-    lower = torch.linalg.cholesky(damped(covariance, _DAMPING)[:, order][:, :, order])
+    lower = torch.linalg.cholesky(
+        damped(covariance, _DAMPING + 0.1 * count / rows)[:, order][:, :, order]
+    )
     feedback = (lower / lower.diagonal(dim1=1, dim2=2)[:, None]).mT.contiguous()
 
     # From the loudest input to the quietest, each weight absorbs the errors made before it.
@@ -38,4 +45,21 @@ def round_weights(weight: torch.Tensor, covariance: torch.Tensor) -> torch.Tenso
 
 def damped(covariance: torch.Tensor, share: float) -> torch.Tensor:
     variances = covariance.diagonal(dim1=1, dim2=2)
-    return covariance + torch.diag_embed((share * variances.mean(1, True) + 1e-12).expand_as(variances))
+    added = share * variances.mean(1, keepdim=True) + 1e-20
+    return covariance + torch.diag_embed(added.expand_as(variances))
+
+
+def with_integers(
+    conv: ops.Conv,
+    steps: torch.Tensor,
+    scales: torch.Tensor,
+    bias: torch.Tensor,
+    incoming: Quantization,
+) -> ops.Conv:
+    """`conv` with the weights `steps * scales`, and the nearest integer bias."""
+    bias_scales = scales * incoming.scale
+    counts = (bias.double() / bias_scales).round().clamp(-(2**30), 2**30)
+    steps = steps.reshape(conv.weight.shape)
+    integer = ops.IntegerWeights(steps.char().numpy(), scales.numpy(), counts.int().numpy())
+    weight = (steps * scales.view(-1, 1, 1, 1)).contiguous(memory_format=torch.channels_last)
+    return replace(conv, weight=weight, bias=counts.float() * bias_scales, integer=integer)

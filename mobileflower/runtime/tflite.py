@@ -28,7 +28,10 @@ class _TfliteModel(ExportedModel):
             self._interpreter = self._start(threads)
         except (ValueError, RuntimeError) as error:
             raise self._file.damaged() from error
-        facts, labels = self._file.metadata(OWN_METADATA), self._file.packed_files().get(LABELS_FILE)
+        facts, labels = (
+            self._file.metadata(OWN_METADATA),
+            self._file.packed_files().get(LABELS_FILE),
+        )
         if facts is None:
             raise InputError(
                 f"{path} wasn't made by mobileflower, so its labels and preprocessing are unknown. "

@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from mobileflower.data.preprocessing import Preprocessing
 
 Precision = Literal["int8", "float16", "float32"]
+PRECISIONS = get_args(Precision)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,9 @@ class _Writer:
                 return self._apply("MEAN", [*inputs, axes], node, schema.ReducerOptionsT(True))
             case ops.ChannelMax():
                 axes = self._integers(node, "axes", [3])
-                return self._apply("REDUCE_MAX", [*inputs, axes], node, schema.ReducerOptionsT(True))
+                return self._apply(
+                    "REDUCE_MAX", [*inputs, axes], node, schema.ReducerOptionsT(True)
+                )
             case ops.MaxPool():
                 source, mode = self._pad(node, inputs[0], op.padding, op.kernel, op.stride)
                 options = schema.Pool2DOptionsT(mode, *op.stride[::-1], *op.kernel[::-1])
@@ -134,19 +136,20 @@ class _Writer:
         shape = (1, height + top + bottom, width + left + right, channels)
         sides = self._integers(node, "padding", [[0, 0], [top, bottom], [left, right], [0, 0]])
         padded = self._value(incoming, f"{node.name}/padded", shape)
-        never_negative = getattr(incoming.op, "bounds", ops.UNBOUNDED)[0] == 0
+        never_negative = ops.bounds_of(incoming.op)[0] == 0
         if isinstance(node.op, ops.Conv) or never_negative:
             return self.file.operator("PAD", [source, sides], padded), schema.Padding.VALID
         lowest = self._like(incoming, f"{node.name}/lowest", np.array([np.finfo("float32").min]))
         return self.file.operator("PADV2", [source, sides, lowest], padded), schema.Padding.VALID
 
     def _offsets(self, node: Node, shift: ops.Shift) -> int:
-        # A whole row of constants: broadcasting three at a time costs twenty times as much.
+        # One constant or a whole row of them: broadcasting three at a time is many times slower.
         row = np.tile(shift.offsets.numpy(), (1, 1, node.shape[1], 1))
+        row = np.array(row.flat[0]) if np.ptp(row) == 0 else row
         if node.quantization is None:
             return self.file.constant(f"{node.name}/offsets", row)
         return self.file.constant(
-            f"{node.name}/offsets", (row + 127).astype(np.int8), scales=1, zero=127
+            f"{node.name}/offsets", np.asarray(row + 127).astype(np.int8), scales=1, zero=127
         )
 
     def _hard_swish(self, node: Node, x: int) -> int:
@@ -155,13 +158,17 @@ class _Writer:
         steps = ("ADD", schema.AddOptionsT(), 3, 6), ("MUL", schema.MulOptionsT(), 1 / 6, 1)
         for kind, options, operand, top in steps:
             name = f"{node.name}/{kind.lower()}"
-            constant = self.file.constant(f"{name}_by", np.array(127, np.int8), scales=operand / 127)
+            constant = self.file.constant(
+                f"{name}_by", np.array(127, np.int8), scales=operand / 127
+            )
             output = self.file.tensor(name, (1, *node.shape), "int8", top / 255, -128)
             gate = self.file.operator(kind, [gate, constant], output, options)
         return self._apply("MUL", [x, gate], node, schema.MulOptionsT())
 
     def _bounded(self, tensor: int, node: Node, bounds: ops.Bounds) -> int:
-        return tensor if node.quantization or bounds in _FUSED else self._clamp(tensor, node, bounds)
+        return (
+            tensor if node.quantization or bounds in _FUSED else self._clamp(tensor, node, bounds)
+        )
 
     def _clamp(self, tensor: int, node: Node, bounds: ops.Bounds) -> int:
         for kind, limit in zip(("MAXIMUM", "MINIMUM"), bounds, strict=True):

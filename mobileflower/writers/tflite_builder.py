@@ -61,7 +61,9 @@ class Flatbuffer:
         operator = schema.OperatorT(self._codes[kind, version], list(inputs), [output])
         if options is not None:
             operator.builtinOptions = options
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
+            operator.builtinOptionsType = getattr(
+                schema.BuiltinOptions, type(options).__name__[:-1]
+            )
         self.subgraph.operators.append(operator)
         return output
 

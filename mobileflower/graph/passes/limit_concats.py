@@ -18,7 +18,9 @@ def limit_concats(graph: Graph) -> Graph:
         while isinstance(node.op, ops.Concat) and len(parts) > _MOST_INPUTS:
             count = min(_MOST_INPUTS, len(parts) - _MOST_INPUTS + 1)
             widths = [part.shape[2] for part in parts]
-            width, start = min((sum(widths[s : s + count]), s) for s in range(len(parts) - count + 1))
+            width, start = min(
+                (sum(widths[s : s + count]), s) for s in range(len(parts) - count + 1)
+            )
             inputs = tuple(part.name for part in parts[start : start + count])
             name = f"{node.name}/joined{len(parts)}"
             nodes[name] = replace(node, name=name, inputs=inputs, shape=(*node.shape[:2], width))

@@ -1,0 +1,70 @@
+"""The export report, for a terminal."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from mobileflower.cli.command import table
+
+if TYPE_CHECKING:
+    from mobileflower.report.report import Compatibility, FileResult, Report
+
+_WORST = 3
+
+
+def report_lines(report: "Report") -> Iterator[str]:
+    yield report.summary
+    yield ""
+    yield from table(list(_rows(report)))
+    yield ""
+    if report.agreement is not None:
+        yield f"They all agree on {report.agreement:.1f}% of the photos."
+    for file in report.files:
+        if worst := [c for c in file.parity.classes[:_WORST] if c.top1 < c.float_top1]:
+            changes = (f"{c.label} {c.float_top1:.1f} to {c.top1:.1f}%" for c in worst)
+            yield f"Worst classes in {file.file}: {', '.join(changes)}."
+    if report.layers:
+        shares = (f"{layer.layer} {layer.share:.0f}%" for layer in report.layers[:_WORST])
+        yield f"Most of the error comes from: {', '.join(shares)}."
+    yield from report.recovery
+    for route in dict.fromkeys(file.route for file in report.files):
+        yield f"Route: {route}."
+    yield from compatibility_lines(max((file.compatibility for file in report.files), key=len))
+
+
+def compatibility_lines(checks: "list[Compatibility]") -> Iterator[str]:
+    for check in checks:
+        answer = {True: "accepts it", False: "refuses it", None: "may accept it"}[check.accepted]
+        yield " ".join([f"{check.library} {answer}.", *check.reasons])
+
+
+def _rows(report: "Report") -> Iterator[list[str]]:
+    from mobileflower.report.verdict import points
+
+    def row(name: str, cell: "Callable[[FileResult], str]", reference: str = "") -> list[str]:
+        return [name, reference, *map(cell, report.files)]
+
+    yield row("", lambda f: f"{f.file} ({report.precision})", "float")
+    if before := report.files[0].parity.float_scores:
+        for name, field, style in (
+            ("Top-1", "top1", "{:.2f}%"),
+            ("Top-5", "top5", "{:.2f}%"),
+            ("Macro-F1", "macro_f1", "{:.3f}"),
+        ):
+            scores = [before, *(file.parity.scores for file in report.files)]
+            yield [name, *(style.format(getattr(each, field)) for each in scores)]
+        yield row("Drop", lambda f: points(f.parity.drop or f.parity.estimated_drop))
+    yield row("Estimated drop", lambda f: points(f.parity.estimated_drop))
+    yield row("Changed answers", lambda f: f"{f.parity.changed:.2f}%")
+    yield row("Size", lambda f: f"{f.size_bytes / 1e6:.2f} MB")
+    yield row("Delegated", _delegated)
+    yield row("Oldest runtime", lambda f: f.structure.oldest_runtime)
+    yield row("Ran on", lambda f: f.ran_on)
+    yield row("Verdict", lambda f: f.parity.verdict)
+
+
+def _delegated(file: "FileResult") -> str:
+    structure = file.structure
+    if structure.delegated is None:
+        return "no delegate"
+    parts = "1 partition" if structure.partitions == 1 else f"{structure.partitions} partitions"
+    return f"{structure.delegated} of {structure.operators} operators, {parts}"
