@@ -56,8 +56,10 @@ def export(
     out, targets = Path(out).expanduser(), _checked_targets(targets, precision)
     check_max_drop(max_drop)
     check_target(out, KIND, replace=True, overwrite=overwrite)
-    scoring = None if data is None else open_dataset(data)
-    calibrating = None if calibration in (None, "synthetic") else open_dataset(str(calibration))
+    scoring = None if data is None else open_dataset(data, labels)
+    calibrating = (
+        None if calibration in (None, "synthetic") else open_dataset(str(calibration), labels)
+    )
 
     # These import torch, so mistakes in the arguments are reported first.
     from mobileflower.exporting.conversion import Conversion

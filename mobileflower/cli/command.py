@@ -15,7 +15,7 @@ import click
 
 from mobileflower import progress
 from mobileflower.errors import GateFailed, MobileflowerError
-from mobileflower.memory import keep_freed_memory
+from mobileflower.memory import collect_rarely, keep_freed_memory
 
 Summary = Callable[[Any], Iterable[str]]
 
@@ -31,6 +31,7 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
         def run(as_json: bool, debug: bool, **arguments: Any) -> None:
             progress.show()
             keep_freed_memory()
+            collect_rarely()
             try:
                 with _third_parties(silenced=not debug):
                     result = function(**arguments)
@@ -104,8 +105,8 @@ def _third_parties(*, silenced: bool) -> Iterator[None]:
     with (
         warnings.catch_warnings(action="ignore"),
         open(os.devnull, "w") as nowhere,  # noqa: PTH123
-        open(saved[0], "w"),
-        open(saved[1], "w", buffering=1, errors="backslashreplace") as terminal,
+        os.fdopen(saved[0], "w"),
+        os.fdopen(saved[1], "w", buffering=1, errors="backslashreplace") as terminal,
     ):
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
