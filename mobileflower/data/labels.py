@@ -14,6 +14,7 @@ from mobileflower.errors import InputError
 
 _LARGEST_FILE = 32 * 2**20
 
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER = re.compile(r"(\d{1,9})(?:[.,]0+)?")
 _NUMBERED_LINE = re.compile(r"(\d{1,9})(?:\s*[.:),;]\s*|\s+-\s+|\s+)(\S.*)")
 _NAME_HEADING = re.compile(
@@ -37,9 +38,7 @@ def read_labels(path: Path) -> dict[int, str]:
             content = file.read(_LARGEST_FILE + 1)
         if len(content) > _LARGEST_FILE:
             raise _Unclear("is over 32 MB, too large for labels. Check the path")
-        text = content.decode("utf-8-sig")
-        if "\0" in text:
-            raise UnicodeError
+        text = content.decode(json.detect_encoding(content))
         suffix = path.suffix.lower()
         if suffix == ".json" or text.lstrip().startswith(("{", '["', "[\n", "[\r")):
             numbered = _from_json(json.loads(text, object_pairs_hook=_without_repeats))
@@ -60,7 +59,8 @@ def read_labels(path: Path) -> dict[int, str]:
 
 def clean_labels(names: Iterable[object]) -> tuple[str, ...]:
     """Each name on one line, as `labels.txt` needs, and with its accents composed."""
-    labels = tuple(unicodedata.normalize("NFC", " ".join(str(name).split())) for name in names)
+    texts = (" ".join(_CONTROLS.sub(" ", str(name)).split()) for name in names)
+    labels = tuple(unicodedata.normalize("NFC", text) for text in texts)
     if "" in labels:
         raise InputError(f"Label {labels.index('') + 1} is empty. Give every class a name.")
     return labels
@@ -99,8 +99,10 @@ def _from_lines(text: str) -> list[tuple[int, str]]:
         return _from_table(text)
     matches = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
     numbers = [int(match[1]) for match in matches]
-    # Only lines that count from 0 or 1 are numbered: "10 euros" and "20 euros" are names.
-    if len(matches) == len(lines) and min(numbers) <= 1 and max(numbers) <= len(lines):
+    # Numbered lines count from 0 or 1, and differ without the numbers. "10 euros" and "20 euros"
+    # are names, as are "1 star", "2 stars" and "3 stars".
+    distinct = len({match[2] for match in matches}) > 0.9 * len(lines)
+    if distinct and len(matches) == len(lines) and min(numbers) <= 1 and max(numbers) <= len(lines):
         return [(int(match[1]), match[2]) for match in matches]
     return list(enumerate(lines))
 
@@ -160,12 +162,16 @@ def _from_table(text: str) -> list[tuple[int, str]]:
 
 def _from_rows(rows: list[list[str]]) -> list[tuple[int, str]]:
     if len(rows) <= 1:
-        return list(enumerate(cell for row in rows for cell in row if cell))
+        cells = [cell for row in rows for cell in row if cell]
+        return [] if cells and _NAME_HEADING.fullmatch(cells[-1]) else list(enumerate(cells))
     headings, rows = _under_headings(rows)
     width = max(map(len, [headings, *rows]))
     headings, *rows = ([*row, *[""] * (width - len(row))] for row in [headings, *rows])
     columns = [(heading, [row[at] for row in rows]) for at, heading in enumerate(headings)]
     columns = [(heading, cells) for heading, cells in columns if any(cells)]
+    lone = any(map(_NAME_HEADING.fullmatch, headings)) and len(columns) == 1
+    if lone and not _NAME_HEADING.fullmatch(columns[0][0]):
+        raise _Unclear("has an empty column of names. Fill it in")
     if len(columns) <= 1:
         return list(enumerate(cell for _, cells in columns for cell in cells))
 
@@ -178,6 +184,9 @@ def _from_rows(rows: list[list[str]]) -> list[tuple[int, str]]:
 
 def _under_headings(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
     """The row of headings, if there is one, and the rows below it. Titles above it are dropped."""
+    if not rows[0][0] and rows[1][0] == "0":
+        # pandas leaves its index without a heading.
+        return rows[0], rows[1:]
     for at, row in enumerate(rows[: min(10, len(rows) - 1)]):
         if any(_number(cell) is not None for cell in row):
             break
