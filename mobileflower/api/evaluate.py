@@ -77,7 +77,7 @@ def evaluate(
     """
     if out:
         check_target(Path(out), _KIND, replace=True, overwrite=overwrite)
-    dataset = open_dataset(data)
+    dataset = open_dataset(data, labels)
     chosen = _chosen(dataset, split)
     predictor = open_predictor(
         model,

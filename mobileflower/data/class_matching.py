@@ -29,6 +29,8 @@ def relabelled(photos: PhotoSet, labels: Sequence[str]) -> PhotoSet:
     if not kept:
         numbered = all(map(str.isdecimal, photos.classes))
         remedy = f"Name the numbers in a {NAME_MAP} beside them" if numbered else "Rename them"
+        if all(map(str.isdecimal, labels)):
+            remedy = "Name the float model's outputs with --labels"
         raise InputError(
             f"The classes of {photos.description} ({_few(photos.classes)}) aren't among the "
             f"model's labels ({_few(labels)}). {remedy}, or give other photos."

@@ -29,6 +29,15 @@ def named(keys: Sequence[str], folder: Path, files: Sequence[str] = (NAME_MAP,))
     )
 
 
+def named_by_labels(classes: tuple[str, ...], labels: object) -> tuple[str, ...]:
+    """Outputs count from 0, so a label file that counts from 1 gives the folders' numbers."""
+    if classes and isinstance(labels, str | Path) and all(map(str.isdecimal, classes)):
+        mapping = read_labels(Path(labels).expanduser())
+        if 0 not in mapping and mapping.keys() >= set(map(int, classes)):
+            return tuple(mapping[int(number)] for number in classes)
+    return classes
+
+
 def name_maps_near(folder: Path, files: Sequence[str]) -> Iterator[dict[int, str]]:
     """The label files in a split's folder, its dataset's folder or the one that holds that."""
     folder = folder.resolve()

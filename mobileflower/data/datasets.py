@@ -1,12 +1,14 @@
 """Recognising a dataset's layout. This lists photos and decodes none."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from mobileflower import progress
 from mobileflower.data.class_folders import read_folders
+from mobileflower.data.class_names import named_by_labels
 from mobileflower.data.listing import (
     PHOTO_SUFFIXES,
     Listing,
@@ -58,8 +60,11 @@ class Dataset:
         return usable.get("test") or usable.get("val") or self.everything
 
 
-def open_dataset(data: str | Path) -> Dataset:
-    """Open a folder, a TFRecord file or a public set by name. A path that exists wins."""
+def open_dataset(data: str | Path, labels: str | Path | Sequence[str] | None = None) -> Dataset:
+    """Open a folder, a TFRecord file or a public set by name. A path that exists wins.
+
+    `labels` is what the user gave as the model's labels, which may name numbered class folders.
+    """
     path = Path(data).expanduser()
     if not path.exists():
         if str(data) not in PUBLIC_SETS:
@@ -70,7 +75,11 @@ def open_dataset(data: str | Path) -> Dataset:
         path = fetch(str(data))
     name = as_text(path.resolve().name)
     splits = {
-        split: replace(photos, description=name if split == "all" else f"{name}, {split} split")
+        split: replace(
+            photos,
+            classes=named_by_labels(photos.classes, labels),
+            description=name if split == "all" else f"{name}, {split} split",
+        )
         for split, photos in _read(path).items()
         if photos
     }

@@ -25,7 +25,11 @@ def write_page(report: Report, folder: Path, export_folder: Path | None = None) 
     bench = folder / "bench.json"
     home = (export_folder or folder).resolve()
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        optimized=False,
     )
     environment.filters.update(
         describe=describe, number=_number, thumbnail=cache(lambda name: _embedded(home, name))

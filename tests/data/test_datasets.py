@@ -57,6 +57,13 @@ def test_a_name_map_names_numbered_folders_without_moving_them(tmp_path):
     assert contents(dataset.splits["val"]) == {f"valid/{n}/a.jpg": f"kind {n}" for n in numbers}
 
 
+def test_a_label_file_names_numbered_folders_only_if_it_counts_from_one(tmp_path):
+    data = tree(tmp_path / "data", "1/a.jpg", "10/a.jpg", "2/a.jpg")
+    for first, expected in ((1, ("n1", "n10", "n2")), (0, ("1", "10", "2"))):
+        (tmp_path / "names.json").write_text(json.dumps({n: f"n{n}" for n in range(first, 11)}))
+        assert open_dataset(data, tmp_path / "names.json").classes == expected
+
+
 @pytest.mark.parametrize("test_photo", ["test/t.jpg", "test/unknown/t.jpg"])
 def test_splits_share_the_training_classes(tmp_path, test_photo):
     tree(tmp_path, "Train/a/1.jpg", "Train/b/2.jpg", "validation/B/3.jpg", test_photo)

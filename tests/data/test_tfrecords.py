@@ -122,7 +122,7 @@ def test_a_huge_or_foreign_record_is_refused(tmp_path):
 
 def test_records_are_scored_and_become_a_submission(records, export_folder, tmp_path):
     scored = json.loads(cli("evaluate", export_folder, records / KAGGLE, "--json").stdout)
-    assert (scored["photos"], scored["top1"]["value"]) == (3, 1)
+    assert (scored["photos"], scored["top1"]["value"]) == (3, 100)
 
     (tmp_path / "sample.csv").write_text("id,label\n0e2,0\n0e0,0\n0e1,0\n")
     options = ["--submission", tmp_path / "out.csv", "--sample", tmp_path / "sample.csv"]

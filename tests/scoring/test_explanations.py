@@ -1,0 +1,49 @@
+import copy
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.models.classifier import Classifier
+from mobileflower.runtime.exported import open_exported
+from mobileflower.scoring.drawing import picture
+from mobileflower.scoring.explanations import explain
+from tests.support import CLASSES
+
+BLUE = CLASSES.index("cornflower")
+
+
+def blue_at_top_right():
+    pixels = np.full((32, 32, 3), (60, 110, 50), np.uint8)
+    pixels[3:13, 19:29] = (30, 80, 230)
+    pixels[19:29, 3:13] = (230, 30, 50)
+    return pixels
+
+
+def hottest_quarter(heat):
+    quarters = heat.reshape(2, len(heat) // 2, 2, -1).mean((1, 3))
+    return np.unravel_index(quarters.argmax(), (2, 2))
+
+
+@pytest.mark.parametrize(("output", "quarter"), [(BLUE, (0, 1)), (CLASSES.index("poppy"), (1, 0))])
+def test_grad_cam_points_at_the_class_asked_about(tiny_module, output, quarter):
+    frozen = copy.deepcopy(tiny_module).requires_grad_(False)
+    found = explain(Classifier(frozen, "", CLASSES, Preprocessing(32)), blue_at_top_right(), output)
+    assert (found.method, hottest_quarter(found.heat)) == ("Grad-CAM", quarter)
+
+
+def test_an_exported_file_is_explained_by_occlusion(export_folder):
+    found = explain(open_exported(export_folder / "model.tflite"), blue_at_top_right(), BLUE)
+    assert (found.method, hottest_quarter(found.heat)) == ("occlusion", (0, 1))
+
+
+def test_a_models_own_mask_is_drawn_over_the_part_that_it_saw(tiny_module):
+    masked = copy.deepcopy(tiny_module)
+    masked.mask = lambda inputs: inputs[:, 2, 8::16, 8::16] > 1
+    cropping = Preprocessing(32, resize="crop")
+    found = explain(Classifier(masked, "", CLASSES, cropping), blue_at_top_right(), BLUE)
+    assert (found.method, found.heat.tolist()) == ("SCDA mask", [[0, 1], [0, 0]])
+
+    drawn = np.asarray(picture(Image.new("RGB", (600, 200), "white"), [], cropping, found))
+    assert drawn[-150, [100, 250, 350, 500], 0].tolist() == [255, 63, 255, 255]
