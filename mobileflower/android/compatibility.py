@@ -5,6 +5,7 @@ those libraries' sources. ML Kit is closed, so it gets the Task Library's rules,
 requirements its own agree.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,7 +102,7 @@ def _score_shapes(model: ModelFacts) -> Iterator[str]:
 
 def _a_label_for_each_class(model: ModelFacts) -> Iterator[str]:
     for scores in model.outputs:
-        if scores.label_count is not None and [scores.label_count] != scores.shape[-1:]:
+        if scores.label_count is not None and scores.label_count != math.prod(scores.shape):
             yield f"There are {scores.label_count} labels for an output of {scores.shape}."
 
 
@@ -163,15 +164,12 @@ class _Library:
     refusals: tuple[_Rule, ...]
 
 
-_CLASSIFIER = (_image_input, _score_types, _score_shapes, _a_label_for_each_class, _stored_files)
+_CLASSIFIER = (_image_input, _score_types, _a_label_for_each_class, _stored_files)
+_MEDIAPIPE = (_one_subgraph, _same_normalisation_for_all_channels)
+_BINDING = (_bindable_tensors, _normalisation_cancels, _a_label_for_each_class)
 _LIBRARIES = (
-    _Library(
-        "MediaPipe Tasks", (*_CLASSIFIER, _one_subgraph, _same_normalisation_for_all_channels)
-    ),
-    _Library("Task Library", _CLASSIFIER),
-    _Library("ML Kit", _CLASSIFIER),
-    _Library(
-        "Android Studio binding",
-        (_one_subgraph, _bindable_tensors, _normalisation_cancels, _a_label_for_each_class),
-    ),
+    _Library("MediaPipe Tasks", (*_CLASSIFIER, *_MEDIAPIPE)),
+    _Library("Task Library", (*_CLASSIFIER, _score_shapes)),
+    _Library("ML Kit", (*_CLASSIFIER, _score_shapes)),
+    _Library("Android Studio binding", (_one_subgraph, *_BINDING)),
 )

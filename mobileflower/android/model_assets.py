@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,14 @@ from mobileflower.android.generated import (
 )
 from mobileflower.android.plan import Plan
 from mobileflower.data.decoding import open_photo
+from mobileflower.data.preprocessing import Pixels, Preprocessing
 from mobileflower.data.splits import balanced_sample
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import ExportFolder
 from mobileflower.runtime.exported import open_exported
 
 _REFERENCE_PHOTOS = 8
+_CANDIDATES = 24
 
 
 @dataclass(frozen=True)
@@ -68,28 +70,40 @@ class ModelAssets:
             for path in (*photos, index):
                 plan.record(path, "kept" if is_edited(path) else "unchanged")
             return
-        sample = balanced_sample(self.export.photos, _REFERENCE_PHOTOS).photos
-        fit, size = self.export.preprocessing.fit, self.export.preprocessing.size
+        sample = balanced_sample(self.export.photos, _CANDIDATES).photos
+        size = self.export.preprocessing.size
         # One side to shrink and one to enlarge, so that the app's resize has work to do.
         upright = [open_photo(photo).resize((size * 5 // 4, size * 7 // 8)) for photo in sample]
-        pixels = np.stack([fit(image) for image in upright])
+        pixels = np.stack([app_pixels(image, self.export.preprocessing) for image in upright])
         scores = open_exported(self.export.files[self.target]).probabilities(pixels)
-        cases: dict[str, object] = {"cases": len(upright)}
-        for number, image in enumerate(upright):
+        # A near-tie swings with a processor's rounding, and would fail a sound app.
+        chosen = np.argsort(-scores.max(axis=1), kind="stable")[:_REFERENCE_PHOTOS]
+        cases: dict[str, object] = {"cases": len(chosen)}
+        for number, position in enumerate(chosen):
             rotation = number % 4 * 90
-            encoded = _png(image.rotate(rotation, expand=True))
+            encoded = _png(upright[position].rotate(rotation, expand=True))
             photo = f"{self.folder}/{data_name('photo', '.png', encoded)}"
             plan_data(plan, assets / photo, encoded)
             cases[f"{number}.photo"] = photo
             cases[f"{number}.rotation"] = rotation
-            cases[f"{number}.pixels"] = zlib.crc32(pixels[number].tobytes())
-            cases[f"{number}.scores"] = " ".join(f"{score:.4f}" for score in scores[number])
+            cases[f"{number}.pixels"] = zlib.crc32(pixels[position].tobytes())
+            cases[f"{number}.scores"] = " ".join(f"{score:.4f}" for score in scores[position])
         plan_text(plan, index, heading + _properties(**cases))
 
     def _model(self) -> tuple[str, bytes]:
         file = self.export.files[self.target]
         content = file.read_bytes()
         return f"{self.folder}/{data_name('model', file.suffix, content)}", content
+
+
+def app_pixels(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
+    """Exactly what the wrapper computes: `fit`, with the horizontal pass first.
+
+    Pillow takes its passes in whichever order is quicker, which can move a pixel by one level.
+    """
+    image, size = image.crop(preprocessing.box(image)), preprocessing.size
+    narrowed = image.resize((size, image.height), Image.Resampling.BILINEAR)
+    return replace(preprocessing, resize="stretch").fit(narrowed)
 
 
 def assets_folder(name: str) -> str:

@@ -21,7 +21,6 @@ from mobileflower.runtime.tflite_file import (
 from mobileflower.runtime.tflite_versions import oldest_runtime
 
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
-_DAMAGE = (struct.error, AttributeError, IndexError, TypeError, ValueError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,8 @@ def read_facts(path: Path) -> ModelFacts:
     file = TfliteFile(path)
     try:
         return _facts(file)
-    except _DAMAGE as error:
+    # Flatbuffers and zipfile raise nearly every kind of exception on a damaged file.
+    except Exception as error:
         raise file.damaged() from error
 
 
@@ -61,7 +61,7 @@ def _facts(file: TfliteFile) -> ModelFacts:
     model, stored = file.model, file.metadata(STANDARD_METADATA)
     try:
         metadata = read_metadata(stored) if stored else None
-    except _DAMAGE:
+    except (struct.error, TypeError, ValueError):
         metadata = None
     content = io.BytesIO(file.content)
     archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None

@@ -1,0 +1,9 @@
+package androidx.test.platform.app;
+
+import android.app.Instrumentation;
+
+public final class InstrumentationRegistry {
+    public static Instrumentation getInstrumentation() {
+        return new Instrumentation();
+    }
+}

@@ -1,0 +1,195 @@
+"""Finding the module, and what is added to its Gradle files."""
+
+import re
+import tomllib
+from importlib.metadata import version
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mobileflower import InputError
+from mobileflower.android.app_module import find_module
+from mobileflower.android.gradle_edits import plan_gradle
+from mobileflower.android.gradle_script import GradleScript
+from mobileflower.android.plan import Plan
+from mobileflower.android.runtimes import RUNTIMES, version_numbers
+from mobileflower.runtime.exported import SUFFIXES
+from tests.android import projects
+
+LITERT = "com.google.ai.edge.litert:litert"
+LAYOUTS = [
+    ("KOTLIN_CATALOGUE", "app/src/main/java", "in.example.garden", "kotlin", 24),
+    ("GROOVY_JAVA", "app/src/main/java", "org.example.plain", "java", 23),
+    ("FLUTTER", "android/app/src/main/kotlin", "org.example.garden", "kotlin", None),
+    ("REACT_NATIVE", "android/app/src/main/java", "org.example.react", "kotlin", 24),
+    ("CONVENTION_PLUGINS", "mobile/src/main/java", "org.example.convention", "kotlin", 26),
+    ("MULTIPLATFORM", "composeApp/src/androidMain/kotlin", "org.example.shared", "kotlin", 28),
+]
+
+
+def edit(app, target="tflite"):
+    build = find_module(app, None, None).build
+    plan = Plan(build.root)
+    plan_gradle(plan, build, RUNTIMES[target], SUFFIXES[target])
+    plan.apply()
+    return GradleScript.read(build.file), plan.steps
+
+
+def keeps_every_line(before, after):
+    remaining = iter(after.splitlines())
+    return all(line in remaining for line in before.splitlines())
+
+
+@pytest.mark.parametrize(("layout", "code", "namespace", "language", "min_sdk"), LAYOUTS)
+def test_layouts_are_read(tmp_path, layout, code, namespace, language, min_sdk):
+    module = find_module(projects.write(tmp_path, getattr(projects, layout)), None, None)
+    assert (module.main.code, module.namespace) == (tmp_path / code, namespace)
+    assert (module.language, module.build.min_sdk()) == (language, min_sdk)
+
+
+@pytest.mark.parametrize("target", RUNTIMES)
+@pytest.mark.parametrize("layout", [row[0] for row in LAYOUTS])
+def test_lines_are_added_once_and_none_is_lost(tmp_path, layout, target):
+    before = projects.snapshot(projects.write(tmp_path, getattr(projects, layout)))
+    script, _ = edit(tmp_path, target)
+    after = projects.snapshot(tmp_path)
+    assert all(keeps_every_line(before[name], after[name]) for name in before)
+    build = find_module(tmp_path, None, None).build
+    assert RUNTIMES[target].library in build.dependencies("implementation")
+    assert "androidTestImplementation(" in script.bodies("dependencies")[-1]
+    assert "AndroidJUnitRunner" in script.bodies("android", "defaultConfig")[-1]
+    assert re.search(rf'noCompress.*"{SUFFIXES[target][1:]}"', script.bodies("android")[-1])
+    edit(tmp_path, target)
+    assert projects.snapshot(tmp_path) == after
+
+
+def test_an_old_plugin_gets_its_own_spelling_in_the_files_own_indentation(tmp_path):
+    script, _ = edit(projects.write(tmp_path, projects.GROOVY_JAVA))
+    assert '\n\taaptOptions {\n\t\tnoCompress("tflite")\n\t}\n}\n' in script.text
+    assert LITERT not in script.bodies("buildscript")[0]
+
+
+def test_a_catalogue_gets_the_library(tmp_path):
+    script, steps = edit(projects.write(tmp_path, projects.KOTLIN_CATALOGUE))
+    libraries = tomllib.loads((tmp_path / "gradle/libs.versions.toml").read_text())["libraries"]
+    assert libraries["litert"]["module"] == LITERT
+    assert "    implementation(libs.litert)\n" in script.text
+    assert steps == []
+
+
+def test_an_alias_in_use_is_left_alone(tmp_path):
+    files = dict(projects.KOTLIN_CATALOGUE)
+    name = "gradle/libs.versions.toml"
+    files[name] = files[name].replace("[libraries]\n", '[libraries]\nlitert_gpu = "a:b:1"\n')
+    script, _ = edit(projects.write(tmp_path, files))
+    assert "implementation(libs.mobileflower.litert)" in script.text
+
+
+def test_a_library_module_passes_its_keep_rules_on(tmp_path):
+    core = projects.write(tmp_path, projects.KOTLIN_CATALOGUE) / "core"
+    script, _ = edit(core, "executorch")
+    assert 'consumerProguardFiles("executorch-rules.pro")' in script.bodies("android")[-1]
+    assert "-keep class com.facebook.jni.**" in (core / "executorch-rules.pro").read_text()
+
+
+def test_windows_line_ends_and_other_encodings_survive(tmp_path):
+    files = projects.groovy(android="// Grüße")
+    original = b"\xef\xbb\xbf" + files["app/build.gradle"].replace("\n", "\r\n").encode("cp1252")
+    edit(projects.write(tmp_path, {**files, "app/build.gradle": original}))
+    edited = (tmp_path / "app/build.gradle").read_bytes()
+    assert keeps_every_line(original, edited)
+    assert edited.count(b"\n") == edited.count(b"\r\n") > original.count(b"\n")
+
+
+@pytest.mark.parametrize(
+    ("declared", "advice"),
+    [
+        (f"implementation '{LITERT}:2.1.4'", None),
+        (f"def lite = '1.4.1'\n    api(\"{LITERT}:${{lite}}\")", None),
+        (f"implementation '{LITERT}:1.2.0'", "16 KB"),
+        (f"implementation(\n'{LITERT}:2.0.3'\n)", "Interpreter"),
+        (f"implementation '{LITERT}-gpu:1.2.0', '{LITERT}:+'", "1.4.2"),
+        ("api group: 'org.tensorflow', name: 'tensorflow-lite', version: '2.9.0'", "clash"),
+    ],
+)
+def test_the_apps_own_runtime_is_never_doubled_or_changed(tmp_path, declared, advice):
+    script, steps = edit(projects.write(tmp_path, projects.groovy(dependencies=declared)))
+    assert f"{LITERT}:1.4.2" not in script.text
+    assert [advice in step.reason for step in steps] == ([True] if advice else [])
+
+
+def test_a_commented_out_dependency_does_not_count(tmp_path):
+    files = projects.groovy(dependencies=f"// implementation '{LITERT}:1.4.2'")
+    script, _ = edit(projects.write(tmp_path, files))
+    assert f"{LITERT}:1.4.2" in script.code
+
+
+@pytest.mark.parametrize(("target", "reported"), [("tflite", False), ("executorch", True)])
+def test_a_low_min_sdk_is_reported(tmp_path, target, reported):
+    script, steps = edit(projects.write(tmp_path, projects.groovy(min_sdk=21)), target)
+    assert ["from 21 to 23" in step.reason for step in steps] == [True] * reported
+    assert "minSdk 21" in script.text
+
+
+def test_a_script_that_cannot_be_followed_is_left_and_its_lines_are_printed(tmp_path):
+    files = {
+        **projects.groovy(android="def odd = $/it's/$"),
+        "app/src/main/AndroidManifest.xml": "",
+    }
+    before = projects.snapshot(projects.write(tmp_path, files))
+    _, [step] = edit(tmp_path)
+    assert projects.snapshot(tmp_path) == before
+    assert f'    implementation("{LITERT}:1.4.2")' in step.lines
+
+
+def test_replaced_source_folders_are_used(tmp_path):
+    sets = "sourceSets { main { java.srcDirs = ['src']\n assets.srcDirs = ['../data'] } }"
+    module = find_module(projects.write(tmp_path, projects.groovy(android=sets)), None, None)
+    assert (module.main.code, module.main.assets) == (tmp_path / "app/src", tmp_path / "data")
+    assert module.test.assets == tmp_path / "app/src/androidTest/assets"
+
+
+def test_several_apps_need_a_choice(tmp_path):
+    script = projects.groovy()["app/build.gradle"]
+    projects.write(tmp_path, {"free/build.gradle": script, "paid/build.gradle": script})
+    with pytest.raises(InputError, match="several apps: free, paid"):
+        find_module(tmp_path, None, None)
+
+
+def test_a_computed_namespace_is_asked_for_not_guessed(tmp_path):
+    script = projects.groovy()["app/build.gradle"].replace(".app'", "' + suffix")
+    projects.write(tmp_path, {"app/build.gradle": script})
+    with pytest.raises(InputError, match="--namespace"):
+        find_module(tmp_path, None, None)
+    assert find_module(tmp_path, "org.example.given", None).namespace == "org.example.given"
+
+
+def test_the_android_executorch_matches_the_exporter():
+    android = version_numbers(RUNTIMES["executorch"].library.version)
+    assert android[:2] == version_numbers(version("executorch").partition("+")[0])[:2]
+
+
+_DISTRACTIONS = st.lists(
+    st.sampled_from(
+        [
+            "// dependencies { it's",
+            "/* }\ndependencies {\n */",
+            'x("}", "\\"{", "${y { "}" }}")',
+            'x("""\ndependencies {\n"}\n""")',
+            "x('}', 4 / 2, 6 / 3)",
+            "other {\n dependencies {\n }\n}",
+            "dependencies { inline() }",
+        ]
+    ),
+    max_size=4,
+).map(lambda lines: "".join(f"{line}\n" for line in lines))
+
+
+@given(_DISTRACTIONS, _DISTRACTIONS, _DISTRACTIONS, st.booleans())
+def test_a_line_lands_in_the_real_block(before, inside, after, kotlin):
+    head, tail = f"{before}dependencies {{\n{inside}", f"}}\n{after}"
+    grown = GradleScript(head + tail, kotlin=kotlin).with_line(["dependencies"], "added()")
+    assert grown.parsed
+    assert grown.text.startswith(head) and grown.text.endswith(tail)
+    assert grown.text[len(head) : -len(tail)].strip() == "added()"
