@@ -83,7 +83,7 @@ def bench(
     records = {path: Record(path) for path in paths if path.is_dir()}
     files = [file for path in paths for file in _files(path, records.get(path), targets)]
     own = OwnRunner.recognise(Path(runner).expanduser()) if runner else None
-    _check_some_file_for("--runner", own and own.target, files)
+    _check_some_file_for("--runner", own.target if own else None, files)
     _check_some_file_for("--cross-check", "tflite" if cross_check and not own else None, files)
     plan = Plan(list(dict.fromkeys(files)), counts, runs, accelerator, own, cross_check)
 

@@ -19,7 +19,7 @@ class _Counts(click.ParamType):
     name = "counts"
 
     def convert(self, value: str, param: Any, ctx: Any) -> list[int]:
-        return [click.INT.convert(count, param, ctx) for count in value.split(",")]
+        return [click.INT(count, param, ctx) for count in value.split(",")]
 
 
 def _summary(result: "Bench") -> Iterator[str]:

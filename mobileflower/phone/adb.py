@@ -71,6 +71,8 @@ def choose(choice: str | None) -> tuple[str, list[str]]:
         raise MissingError(
             f"{len(phones)} phones are connected: {serials}. Pass --device SERIAL or --device all."
         )
+    if len({phone.serial for phone in phones}) < len(phones):
+        raise MissingError(f"Two phones share a serial: {serials}. Unplug one of them.")
     for phone in phones:
         if phone.trouble:
             raise MissingError(phone.trouble)

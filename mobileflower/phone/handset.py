@@ -9,14 +9,14 @@ from pathlib import Path
 
 from mobileflower import progress
 from mobileflower.errors import MissingError
-from mobileflower.phone import adb, heat, processes, properties
+from mobileflower.phone import heat, processes, properties
 from mobileflower.phone.libraries import digest
 from mobileflower.phone.processes import Finished
 
 FOLDER = "/data/local/tmp/mobileflower"
 _PATIENCE = 60
 _SLOWEST_BYTES_PER_SECOND = 500_000
-_ADB_LOST_THE_PHONE = 255
+_STATUS = "mobileflower-status="
 
 
 class Phone:
@@ -57,18 +57,22 @@ class Phone:
         One that reports no progress is given `silent_for` more seconds, and all that it prints
         goes to `errors`.
         """
-        # A push from Windows loses the execute bit.
-        steps = [f"chmod 755 {shlex.quote(command[0])}"]
-        steps += [f"export {k}={shlex.quote(v)}" for k, v in (environment or {}).items()]
+        source = f"{FOLDER}/input-{secrets.token_hex(8)}" if stdin else "/dev/null"
+        steps = [f"exec 3<{source}"]
         if stdin:
             # Pushed, because adb's standard input isn't binary on Windows. Unlinked at once, so
             # that photos don't outlast the process, however it ends.
-            pushed = f"{FOLDER}/input-{secrets.token_hex(8)}"
-            self._push(stdin, pushed)
-            steps[:0] = [f"exec <{pushed}", f"rm {pushed}"]
-        # With exec, the hang-up that adbd sends when we give up reaches the program itself.
-        steps.append(f"exec {shlex.join(command)}{' >&2' if silent_for else ''}")
-        return self._call("shell", " && ".join(steps), who="The runner", more=silent_for)
+            self._push(stdin, source)
+            steps.append(f"rm {source}")
+        steps += [
+            # A push from Windows loses the execute bit.
+            f"chmod 755 {shlex.quote(command[0])}",
+            *(f"export {name}={shlex.quote(text)}" for name, text in (environment or {}).items()),
+            # adbd hangs up on the shell when we give up or the cable is pulled.
+            "trap 'kill -9 $!' HUP",
+            f"{shlex.join(command)} <&3 {'>&2' if silent_for else ''} & wait $!",
+        ]
+        return self._shell("; ".join(steps), "The runner", silent_for)
 
     def heat(self) -> heat.Heat:
         return heat.Heat.parse(self._ask(heat.QUESTION))
@@ -78,7 +82,7 @@ class Phone:
         self._sizes.clear()
 
     def _ask(self, script: str) -> str:
-        finished = self._call("shell", script, who="The shell")
+        finished = self._shell(script, "The shell")
         if finished.status:
             raise MissingError(
                 f"The shell on {self._serial} {finished.ending}. Restart the phone and try again."
@@ -87,8 +91,8 @@ class Phone:
 
     def _push(self, file: Path, path: str) -> None:
         size = file.stat().st_size
-        allowance = size / _SLOWEST_BYTES_PER_SECOND
-        finished = self._call("push", str(file.absolute()), path, who="adb push", more=allowance)
+        allowance = size // _SLOWEST_BYTES_PER_SECOND
+        finished = self._call(["push", str(file.absolute()), path], "adb push", allowance)
         if not finished.status:
             return
         # adb often reports a full disk only as a broken connection.
@@ -102,17 +106,17 @@ class Phone:
             f"adb push to {self._serial} {finished.ending}. Unlock the phone and try again."
         )
 
-    def _call(self, *arguments: str, who: str, more: float = 0) -> Finished:
-        command = [self._adb, "-s", self._serial, *arguments]
-        finished = processes.run(command, f"{who} on {self._serial}", round(self._patience + more))
-        if finished.status and self._was_lost(finished):
+    def _shell(self, script: str, who: str, more_seconds: float = 0) -> Finished:
+        # adb can exit with 0 when the phone goes away, so the script states its own status.
+        finished = self._call(["shell", f"{script}; echo {_STATUS}$?"], who, more_seconds)
+        output, ended, status = finished.output.rpartition(_STATUS)
+        if not ended or not status.strip().isdecimal():
             raise MissingError(
                 f"The phone {self._serial} was disconnected in mid-run. Check its cable or "
                 "Wi-Fi, then try again."
             )
-        return finished
+        return Finished(int(status), output, finished.errors)
 
-    def _was_lost(self, finished: Finished) -> bool:
-        if finished.status == _ADB_LOST_THE_PHONE:
-            return True
-        return adb.Attached(self._serial, "device") not in adb.attached(self._adb)
+    def _call(self, arguments: list[str], who: str, more_seconds: float) -> Finished:
+        command = [self._adb, "-s", self._serial, *arguments]
+        return processes.run(command, f"{who} on {self._serial}", self._patience + more_seconds)

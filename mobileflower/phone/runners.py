@@ -34,7 +34,21 @@ def device_target(file: Path) -> str:
     with file.open("rb") as opened:
         if opened.read(8)[4:] != _IDENTIFIERS[target]:
             raise InputError(f"{file} isn't a {SUFFIXES[target]} model inside. Export it again.")
+    if target == "tflite":
+        _check_flatbuffer(file)
     return target
+
+
+def _check_flatbuffer(file: Path) -> None:
+    """The ARM runtime's loader doesn't verify a file, and crashes on one that is cut short."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    try:
+        Interpreter(model_content=file.read_bytes())
+    except ValueError as error:
+        raise InputError(
+            f"{file} is damaged, cut short, or too new for this LiteRT. Export it again."
+        ) from error
 
 
 def place_model(device: Phone | Emulator, file: Path) -> str:

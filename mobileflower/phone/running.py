@@ -36,7 +36,13 @@ def probabilities_on(device: str, file: Path, batches: Iterable[Pixels]) -> list
     classifiers = in_parallel(partial(_classifier, file), devices)
     progress.note(f"Running {file.name} on {', '.join(each.info.label for each in devices)}.")
 
+    done = 0
+
     def on_every_device(pixels: Pixels) -> list[NDArray[np.float32]]:
+        nonlocal done
+        if done:
+            progress.note(f"{done:,} photos done.")
+        done += len(pixels)
         return in_parallel(lambda classify: classify(pixels), classifiers)
 
     answers = zip(*map(on_every_device, _groups(batches)), strict=True)
