@@ -28,6 +28,10 @@ LOAD = (
     LIST + "; from mobileflower.data import decoding, preprocessing as p"
     "; decoding.load_pixels(s.photos, p.Preprocessing())"
 )
+CHECK_AND_LOAD = (
+    LIST + "; from mobileflower.data import decoding, screening"
+    "; decoding.load_pixels(screening.without_broken(s).photos, decoding.USUAL)"
+)
 # What torchvision's ImageFolder and Resize do to a photo, on as many threads as ours has.
 PLAIN_LOAD = (
     LIST + "; from PIL import Image; from mobileflower.data.decoding import map_photos"
@@ -97,7 +101,7 @@ def main() -> None:
         "evaluate": ["-m", "mobileflower", "evaluate", model, data, "--include-seen"],
         "load-100-12MP": ["-c", LOAD.format(f"{scratch}/12MP")],
         "plain-load-100-12MP": ["-c", PLAIN_LOAD.format(f"{scratch}/12MP")],
-        "split-100-12MP": ["-c", SPLIT.format(f"{scratch}/12MP")],
+        "check-load-100-12MP": ["-c", CHECK_AND_LOAD.format(f"{scratch}/12MP")],
         "list-80000": ["-c", LIST.format(f"{scratch}/80000")],
         "split-8000": ["-c", SPLIT.format(f"{scratch}/8000")],
         "split-80000": ["-c", SPLIT.format(f"{scratch}/80000")],

@@ -1,6 +1,7 @@
 """Score a model on labelled photos."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -13,10 +14,10 @@ from mobileflower.data.photos import Photo, PhotoSet
 from mobileflower.data.preprocessing import Resize
 from mobileflower.data.screening import without_broken
 from mobileflower.errors import InputError
-from mobileflower.exporting.folder import open_export
+from mobileflower.exporting.folder import ExportFolder, float_model_path, open_export
 from mobileflower.folders import check_target, publishing, write_json
-from mobileflower.runtime.exported import ExportedModel
-from mobileflower.scoring.cost import cost_of_classifier, cost_of_file
+from mobileflower.runtime.exported import SUFFIXES, ExportedModel
+from mobileflower.scoring.cost import Cost, cost_of_classifier, cost_of_file
 from mobileflower.scoring.evaluation import ClassScores, Confusion, Estimate, Mistake, Outcomes
 from mobileflower.scoring.predictors import (
     ModelSource,
@@ -90,19 +91,17 @@ def evaluate(
         resize=resize,
     )
     file = exported_file(model)
+    export = _export_of(file)
     matches = match_classes(chosen, predictor.labels)
     sound = without_broken(relabelled(chosen, predictor.labels))
-    seen = frozenset[str]() if include_seen else _seen_by(predictor, file)
+    seen = frozenset[str]() if include_seen else _seen_by(predictor, export)
     photos = _unseen(sound, seen) if seen else sound
     copies = _copies_elsewhere(photos, chosen, dataset)
 
     fitted = map_photos(lambda p: (p, pixels_of(p, predictor.preprocessing)), photos.photos)
     scored = progress.track(answers(predictor, fitted), "Scoring", len(photos))
     outcomes = Outcomes(((photo.label or 0, row) for photo, row in scored), predictor.labels)
-    if isinstance(predictor, ExportedModel):
-        cost = cost_of_file(file) if file else None
-    else:
-        cost = cost_of_classifier(predictor)
+    cost = _cost(predictor, file, export)
     evaluation = Evaluation(
         measured_on=photos.description,
         photos=len(photos),
@@ -139,19 +138,33 @@ def _chosen(dataset: Dataset, split: str | None) -> PhotoSet:
     return photos
 
 
-def _seen_by(predictor: Predictor, file: Path | None) -> frozenset[str]:
+def _export_of(file: Path | None) -> ExportFolder | None:
+    """The export folder that a file belongs to. A file scores as well without one."""
+    if file is None or not (file.parent / "report.json").is_file():
+        return None
+    with suppress(InputError):
+        export = open_export(file.parent)
+        if file in export.files.values() and export.seen:
+            return export
+    return None
+
+
+def _seen_by(predictor: Predictor, export: ExportFolder | None) -> frozenset[str]:
     """Digests of the photos that the model has seen. Empty if its training is unknown."""
     if not isinstance(predictor, ExportedModel):
         return predictor.trained_on
-    if file is None or not (file.parent / "report.json").is_file():
-        return frozenset()
-    try:
-        export = open_export(file.parent)
-        seen = export.seen
-    except InputError:  # the file scores as well without its folder, and the result says so
-        return frozenset()
-    known = seen.training and file in export.files.values()
-    return seen.training | seen.calibration if known else frozenset()
+    if export and export.seen.training:
+        return export.seen.training | export.seen.calibration
+    return frozenset()
+
+
+def _cost(predictor: Predictor, file: Path | None, export: ExportFolder | None) -> Cost | None:
+    if not isinstance(predictor, ExportedModel):
+        return cost_of_classifier(predictor)
+    # A .pte can't be counted, but the float model that its folder keeps has the same layers.
+    twins = [float_model_path(export.path, s) for s in SUFFIXES.values()] if export else []
+    costs = (cost_of_file(each) for each in (file, *twins) if each and each.is_file())
+    return next(filter(None, costs), None)
 
 
 def _unseen(photos: PhotoSet, seen: frozenset[str]) -> PhotoSet:

@@ -16,12 +16,12 @@ def _summary(result: Any) -> Iterator[str]:
     if result.seen is None:
         yield "These may include photos that the model was trained on."
     counts = {
-        "photos that the model has seen were left out": result.seen,
-        "broken photos were left out": len(result.broken),
-        "classes that the model lacks were left out": len(result.unmatched_classes),
-        "of the photos have a copy in another split": len(result.copies_in_other_splits),
+        "Photos left out because the model has seen them": result.seen,
+        "Photos left out as broken": len(result.broken),
+        "Classes left out because the model lacks them": len(result.unmatched_classes),
+        "Scored photos that have a copy in another split": len(result.copies_in_other_splits),
     }
-    yield from (f"{count:,} {remark}." for remark, count in counts.items() if count)
+    yield from (f"{remark}: {count:,}" for remark, count in counts.items() if count)
     yield ""
     yield from table(list(_figures(result)))
     yield ""

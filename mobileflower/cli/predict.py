@@ -36,6 +36,7 @@ def predict(paths: tuple[str, ...], **options: Any) -> Any:
     """
     from mobileflower.scoring.predictors import names_photos
 
-    if names_photos(Path(paths[0])):
+    first = Path(paths[0])
+    if names_photos(first) or (len(paths) == 1 and not first.exists()):
         return mobileflower.predict(None, paths, **options)
     return mobileflower.predict(paths[0], paths[1:], **options)

@@ -21,6 +21,7 @@ from mobileflower.data.preprocessing import Pixels, Preprocessing
 from mobileflower.errors import InputError
 
 Result = TypeVar("Result")
+USUAL = Preprocessing()
 
 # Pillow's other formats aren't photos, and one of them (EPS) would start Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
@@ -38,6 +39,7 @@ _HEADROOM = 3
 # Larger photos are decoded one at a time, so that memory doesn't grow with the number of cores.
 _HUGE_PIXELS = 40_000_000
 _huge_photo = threading.Lock()
+_MOST_THREADS = 16
 
 # Pillow's own limit refuses the 200-megapixel photos that phones take.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -117,7 +119,7 @@ def _cause(error: Exception) -> str:
 
 def map_photos(work: Callable[[Photo], Result], photos: Sequence[Photo]) -> Iterator[Result]:
     """`work` on each photo, in order, on every core, and never far ahead of the consumer."""
-    workers = os.cpu_count() or 1
+    workers = min(os.cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Result]] = deque()
         for photo in photos:
@@ -145,7 +147,10 @@ def load_pixels(photos: Sequence[Photo], preprocessing: Preprocessing) -> Pixels
 
 
 def pixels_of(photo: Photo, preprocessing: Preprocessing) -> Pixels:
-    return preprocessing.fit(open_photo(photo, preprocessing.size))
+    size = preprocessing.size
+    if photo.usual_pixels and (size, preprocessing.resize) == (USUAL.size, USUAL.resize):
+        return np.frombuffer(photo.usual_pixels, np.uint8).reshape(size, size, 3)
+    return preprocessing.fit(open_photo(photo, size))
 
 
 def _fitted(photos: Sequence[Photo], preprocessing: Preprocessing) -> Iterator[Pixels]:

@@ -44,9 +44,11 @@ class Straddle:
 
 
 def signature_of(photo: Photo) -> bytes:
-    if photo.signature:
-        return photo.signature
-    thumbnail = open_photo(photo, _DECODED_SIZE).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    return photo.signature or image_signature(open_photo(photo, _DECODED_SIZE))
+
+
+def image_signature(image: Image.Image) -> bytes:
+    thumbnail = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     colour = thumbnail.resize((1, 1), Image.Resampling.BOX)
     return thumbnail.convert("L").tobytes() + colour.tobytes()
 
@@ -95,7 +97,7 @@ def report_straddling(splits: Mapping[str, PhotoSet], only: str | None = None) -
     """Find the copies that cross the user's own splits, or into `only` one, and name them."""
     found = [straddle for straddle in straddling(splits) if only in (None, straddle.split)]
     if found:
-        progress.note(f"{len(found)} photos have a copy in another split, which flatters scores:")
+        progress.note(f"Photos with a copy in another split, which flatters scores: {len(found):,}")
     for straddle in found[:_NAMED]:
         progress.note(
             f"  {straddle.photo.name} ({straddle.split}) is like "

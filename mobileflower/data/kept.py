@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from mobileflower.data.decoding import map_photos, open_photo
+from mobileflower.data.decoding import map_photos, open_photo, pixels_of
 from mobileflower.data.photos import Photo, PhotoSet
 from mobileflower.data.preprocessing import Preprocessing
 from mobileflower.errors import InputError
@@ -19,15 +19,14 @@ def keep_photos(photos: PhotoSet, preprocessing: Preprocessing, folder: Path) ->
     """Write the photos at the model's input size, and return the copies."""
 
     def reduce(photo: Photo) -> tuple[bytes, str]:
-        image = open_photo(photo, preprocessing.size)
-        if photo.original_digest and image.size == (preprocessing.size, preprocessing.size):
+        if photo.original_digest and open_photo(photo).size == (preprocessing.size,) * 2:
             return photo.read(), photo.original_digest
-        encoded = io.BytesIO()
-        Image.fromarray(preprocessing.fit(image)).save(encoded, "JPEG", quality=95, subsampling=0)
+        encoded, image = io.BytesIO(), Image.fromarray(pixels_of(photo, preprocessing))
+        image.save(encoded, "JPEG", quality=95, subsampling=0)
         return encoded.getvalue(), photo.digest()
 
     folder.mkdir(parents=True)
-    rows = []
+    rows: list[dict[str, object]] = []
     for photo, (encoded, digest) in zip(
         photos.photos, map_photos(reduce, photos.photos), strict=True
     ):

@@ -22,6 +22,8 @@ class Photo:
     """For a reduced copy, the digest of the photo that it was made from."""
     signature: bytes | None = field(default=None, compare=False, repr=False)
     """What it looks like, kept by `without_broken` so that finding duplicates decodes nothing."""
+    usual_pixels: bytes | None = field(default=None, compare=False, repr=False)
+    """A large photo at the default input size, kept by `without_broken` to save decoding again."""
 
     @property
     def location(self) -> str:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
+from PIL import Image
+
 from mobileflower import progress
-from mobileflower.data.decoding import BrokenPhoto, Result, map_photos
-from mobileflower.data.duplicates import signature_of
+from mobileflower.data.decoding import USUAL, BrokenPhoto, Result, map_photos, pixels_of
+from mobileflower.data.duplicates import image_signature, signature_of
 from mobileflower.data.photos import Photo, PhotoSet
 from mobileflower.errors import InputError
 
@@ -13,14 +15,26 @@ from mobileflower.errors import InputError
 _TOLERATED_SHARE = 0.1
 _ALWAYS_TOLERATED = 5
 _NAMED_IN_ERROR = 3
+# A large file takes nearly as long to check as to load, so its pixels are kept: 150 MB at most.
+_LARGE_BYTES = 300_000
+_MOST_KEPT = 1000
 
 
 def without_broken(photos: PhotoSet) -> PhotoSet:
     """The photos that decode. The others are named on standard error; too many is an error."""
     if all(photo.signature for photo in photos.photos):
         return photos
-    checks = progress.track(each_sound(signature_of, photos), "Checking photos", len(photos))
-    sound = tuple(replace(photo, signature=signature) for photo, signature in checks)
+    worth_keeping = set(filter(_is_large, photos.photos[:_MOST_KEPT]))
+
+    def screened(photo: Photo) -> Photo:
+        if photo.signature or photo not in worth_keeping:
+            return replace(photo, signature=signature_of(photo))
+        pixels = pixels_of(photo, USUAL)
+        signature = image_signature(Image.fromarray(pixels))
+        return replace(photo, signature=signature, usual_pixels=pixels.tobytes())
+
+    checks = progress.track(each_sound(screened, photos), "Checking photos", len(photos))
+    sound = tuple(photo for _, photo in checks)
     kept = set(sound) if len(sound) < len(photos) else None
     skipped = [photo.name for photo in photos.photos if kept is not None and photo not in kept]
     return replace(photos, photos=sound, skipped=(*photos.skipped, *skipped))
@@ -48,6 +62,13 @@ def each_sound(
             yield photo, outcome
     if broken:
         _skip_or_refuse(broken, photos)
+
+
+def _is_large(photo: Photo) -> bool:
+    try:
+        return (photo.span[1] if photo.span else photo.path.stat().st_size) > _LARGE_BYTES
+    except OSError:
+        return False
 
 
 def _skip_or_refuse(broken: list[BrokenPhoto], photos: PhotoSet) -> None:

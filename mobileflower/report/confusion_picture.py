@@ -1,6 +1,7 @@
 """A confusion matrix as a picture."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ def draw_confusion(confusion: Confusion, path: Path) -> None:
     # The square root keeps rare mistakes visible.
     axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)
     names = [label[:30] for label in confusion.labels]
-    text = {"fontsize": 10 if numbered else 7, "parse_math": False}
+    text: dict[str, Any] = {"fontsize": 10 if numbered else 7, "parse_math": False}
     axes.set_xticks(range(classes), names, rotation=90, **text)
     axes.set_yticks(range(classes), names, **text)
     axes.set(xlabel="Answer", ylabel="True class")

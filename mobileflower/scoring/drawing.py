@@ -31,8 +31,7 @@ def picture(
     explanation: Explanation | None = None,
 ) -> Image.Image:
     if explanation:
-        box = preprocessing.box(image)
-        image.paste(_overlaid(image.crop(box), explanation), box)
+        image = _overlaid(image.crop(preprocessing.box(image)), explanation)
     line = _TEXT_SIZE + _PADDING
     top = len(captions) * line + _PADDING
     sheet = Image.new("RGB", (max(image.width, _NARROWEST), top + image.height), (24, 24, 24))

@@ -1,11 +1,15 @@
 import shutil
 
+import numpy as np
 import pytest
 
 from mobileflower import progress
 from mobileflower.data.datasets import open_dataset
+from mobileflower.data.decoding import load_pixels
+from mobileflower.data.preprocessing import Preprocessing
 from mobileflower.data.screening import without_broken
 from mobileflower.errors import InputError
+from tests.support import draw_flower
 
 
 def with_cut_photos(photo_folder, tmp_path, count):
@@ -28,3 +32,14 @@ def test_broken_photos_are_all_named_skipped_and_counted(photo_folder, tmp_path,
 def test_too_many_broken_photos_are_an_error(photo_folder, tmp_path):
     with pytest.raises(InputError, match=r"10 of the 90 photos in flowers are broken \(poppy/0"):
         without_broken(with_cut_photos(photo_folder, tmp_path, 10))
+
+
+def test_a_large_photo_is_decoded_once_and_gives_the_same_pixels(tmp_path):
+    draw_flower(0, 0, (500, 400)).save(tmp_path / "large.bmp")
+    listed = open_dataset(tmp_path).everything
+    screened = without_broken(listed).photos
+    for preprocessing in (Preprocessing(32), Preprocessing(resize="crop"), Preprocessing()):
+        expected = load_pixels(listed.photos, preprocessing)
+        assert np.array_equal(load_pixels(screened, preprocessing), expected)
+    (tmp_path / "large.bmp").unlink()
+    assert np.array_equal(load_pixels(screened, Preprocessing()), expected)

@@ -46,4 +46,4 @@ def test_a_models_own_mask_is_drawn_over_the_part_that_it_saw(tiny_module):
     assert (found.method, found.heat.tolist()) == ("SCDA mask", [[0, 1], [0, 0]])
 
     drawn = np.asarray(picture(Image.new("RGB", (600, 200), "white"), [], cropping, found))
-    assert drawn[-150, [100, 250, 350, 500], 0].tolist() == [255, 63, 255, 255]
+    assert drawn[-150, [100, 190, 290, 380], 0].tolist() == [24, 63, 255, 24]
