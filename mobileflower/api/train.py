@@ -70,7 +70,7 @@ def train(
     `teacher` is a run folder, an architecture or "none". `split` gives the shares of training,
     validation and held-out photos, and replaces the dataset's own splits.
     """
-    out = Path(out)
+    out = Path(out).expanduser()
     plan = make_plan(
         arch,
         recipe,
@@ -78,9 +78,9 @@ def train(
         epochs=epochs,
         batch=batch,
         learning_rate=learning_rate,
-        weights=Path(weights) if weights else None,
+        weights=weights,
         from_scratch=from_scratch,
-        teacher=str(teacher) if teacher else None,
+        teacher=teacher,
         temperature=temperature,
         alpha=alpha,
         live_teacher=live_teacher,
@@ -104,8 +104,7 @@ def train(
         )
         tutor = None
         if distillation:
-            file = Path(teacher_weights) if teacher_weights else None
-            tutor = prepare_teacher(distillation, file, parts, seed, hardware)
+            tutor = prepare_teacher(distillation, teacher_weights, parts, seed, hardware)
             parts = parts.unseen_by(tutor.classifier.trained_on)
         settings = {
             "options": repr((plan.recipe, plan.preprocessing, seed)),

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +9,33 @@ from mobileflower.errors import InputError
 
 if TYPE_CHECKING:
     from mobileflower.api.train import TrainResult
+
+
+_SHARED = (
+    click.option("-o", "--out", required=True, metavar="RUN", help="The run folder to write."),
+    click.option("--weights", metavar="FILE", help="Pretrained weights, instead of a download."),
+    click.option("--teacher", metavar="T", help="A run folder, an architecture, or none."),
+    click.option("--teacher-weights", metavar="FILE", help="A named teacher's pretrained weights."),
+    click.option("--unlabelled", metavar="DATA", help="More photos, for the teacher to label."),
+    click.option(
+        "--split",
+        metavar="A/B/C",
+        help="Shares of training, validation and held-out photos. Default: DATA's own splits, else "
+        "70/10/20.",
+    ),
+    click.option(
+        "--seed", type=int, default=0, show_default=True, help="Decides splits and training."
+    ),
+    click.option("--resume", is_flag=True, help="Go on with the unfinished training in RUN."),
+    click.option("--overwrite", is_flag=True, help="Replace what RUN holds."),
+)
+
+
+def data_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The options that `tune` has too."""
+    for option in reversed(_SHARED):
+        function = option(function)
+    return function
 
 
 def shares(text: str | None) -> list[float] | None:
@@ -38,7 +65,6 @@ def _summary(result: "TrainResult") -> Iterator[str]:
 
 @command(_summary)
 @click.argument("data")
-@click.option("-o", "--out", required=True, metavar="RUN", help="The run folder to write.")
 @click.option(
     "--arch",
     metavar="NAME",
@@ -56,10 +82,7 @@ def _summary(result: "TrainResult") -> Iterator[str]:
 @click.option("--epochs", type=int, metavar="N", help="Epochs of the recipe's last phase.")
 @click.option("--batch", type=int, metavar="N", help="Photos a step, over all processes.")
 @click.option("--learning-rate", type=float, metavar="RATE", help="Of the recipe's last phase.")
-@click.option("--weights", metavar="FILE", help="Pretrained weights, instead of a download.")
 @click.option("--from-scratch", is_flag=True, help="Start from random weights.")
-@click.option("--teacher", metavar="T", help="A run folder, an architecture, or none.")
-@click.option("--teacher-weights", metavar="FILE", help="A named teacher's pretrained weights.")
 @click.option("--temperature", type=float, metavar="T", help="Softens the teacher's answers.")
 @click.option("--alpha", type=float, metavar="A", help="The teacher's weight against the labels.")
 @click.option(
@@ -67,16 +90,7 @@ def _summary(result: "TrainResult") -> Iterator[str]:
     default=None,
     help="Run the teacher on every view (cadnet's default), or once a photo (distill's).",
 )
-@click.option("--unlabelled", metavar="DATA", help="More photos, for the teacher to label.")
-@click.option(
-    "--split",
-    metavar="A/B/C",
-    help="Shares of training, validation and held-out photos. Default: DATA's own splits, else "
-    "70/10/20.",
-)
-@click.option("--seed", type=int, default=0, show_default=True, help="Decides splits and training.")
-@click.option("--resume", is_flag=True, help="Go on with the unfinished training in RUN.")
-@click.option("--overwrite", is_flag=True, help="Replace what RUN holds.")
+@data_options
 def train(split: str | None, **options: Any) -> "TrainResult":
     """Train a classifier on DATA: a folder of photos, or a public set's name."""
     return mobileflower.train(split=shares(split), **options)

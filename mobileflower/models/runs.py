@@ -18,6 +18,7 @@ from mobileflower.data.kept import keep_photos, kept_photos
 from mobileflower.data.preprocessing import Preprocessing
 from mobileflower.errors import InputError
 from mobileflower.folders import read_versioned, write_json
+from mobileflower.models.blank import Uninitialised
 from mobileflower.models.catalogue import build
 from mobileflower.models.classifier import Classifier
 
@@ -63,7 +64,8 @@ def load_run(folder: Path) -> Classifier:
         preprocessing = Preprocessing.from_json(stored["preprocessing"])
         photos = {n: kept_photos(folder / n) for n in _PHOTO_SETS if n in stored["photos"]}
         trained_on = frozenset((folder / _TRAINED_ON).read_text().split())
-        module = build(arch, len(labels), size=preprocessing.size)
+        with Uninitialised():
+            module = build(arch, len(labels), size=preprocessing.size)
         module.load_state_dict(load((folder / _WEIGHTS).read_bytes()))
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import torch
 
@@ -84,4 +85,4 @@ class Checkpoints:
 
 
 def _file(out: Path, name: str) -> Path:
-    return out / _FOLDER / f"{name}.pt"
+    return out / _FOLDER / f"{quote(name, safe=' ,')}.pt"

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from mobileflower.training.hardware import Hardware
-from mobileflower.training.loop import Epoch, Lesson, Rows, best_epoch, fit
+from mobileflower.training.loop import Epoch, Lesson, Rows, Step, best_epoch, fit
 from mobileflower.training.losses import class_weights, loss_and_top1
 from mobileflower.training.recipes import Phase
 
@@ -41,8 +41,8 @@ class _HeadLesson(Lesson):
         for parameter in self.linear.parameters():
             nn.init.zeros_(parameter)
 
-    def batches(self, steps: Sequence[Rows], elapsed: float, random: Generator) -> Iterator[Rows]:
-        return iter(steps)
+    def batches(self, steps: Sequence[Step], random: Generator) -> Iterator[Rows]:
+        return (step.rows for step in steps)
 
     def forward(self, rows: Rows) -> tuple[torch.Tensor, torch.Tensor]:
         logits = self._logits(self.training_set.features[rows])

@@ -21,6 +21,7 @@ from mobileflower.training.recipes import Phase
 
 Rows = NDArray[np.int64]
 _WARM_UP = 0.1
+_TYPICAL_WEIGHT = 0.1
 # A validation loss that falls by less than this share has converged.
 _LEAST_GAIN = 2e-3
 
@@ -34,14 +35,22 @@ class Epoch:
     validation_top1: float | None = None
 
 
+@dataclass(frozen=True)
+class Step:
+    rows: Rows
+    """This process's examples."""
+    elapsed: float
+    """The share of the phase that has gone by."""
+
+
 class Lesson(nn.Module, ABC):
     """A model with its examples. Called on a batch, it returns the loss and the share right."""
 
     examples: int
 
     @abstractmethod
-    def batches(self, steps: Sequence[Rows], elapsed: float, random: Generator) -> Iterator[Any]:
-        """A batch for each step's examples, when `elapsed` of the phase has gone by."""
+    def batches(self, steps: Sequence[Step], random: Generator) -> Iterator[Any]:
+        """A batch for each step."""
 
     @abstractmethod
     def validate(self) -> tuple[float, float] | None:
@@ -70,21 +79,20 @@ def fit(
         progress.note(f"Resuming {phase.name} after epoch {len(history)}.")
 
     while len(history) < phase.epochs and not _converged(history, phase):
-        title = f"{phase.name.capitalize()}, epoch {len(history) + 1} of {phase.epochs}"
+        title = f"{phase.name}, epoch {len(history) + 1} of {phase.epochs}"
         random = np.random.default_rng([seed, len(history), *phase.name.encode()])
-        steps = _steps(lesson.examples, phase.batch, hardware, random)
+        steps = _steps(lesson.examples, phase, len(history), hardware, random)
         random = random.spawn(hardware.processes)[hardware.rank]
         torch.manual_seed(random.integers(2**63))
-        batches = lesson.batches(steps, len(history) / phase.epochs, random)
+        batches = lesson.batches(steps, random)
         if checkpoints:
             batches = progress.track(batches, title, len(steps))
 
         lesson.train()
         totals = torch.zeros(2, device=hardware.device)
-        for step, batch in enumerate(batches):
-            elapsed = (len(history) + (step + 0.5) / len(steps)) / phase.epochs
+        for step, batch in zip(steps, batches, strict=True):
             for group in optimiser.param_groups:
-                group["lr"] = phase.learning_rate * _rate(phase, elapsed)
+                group["lr"] = phase.learning_rate * group["scale"] * _rate(phase, step.elapsed)
             with hardware.training_precision():
                 loss, right = learner(batch)
             optimiser.zero_grad()
@@ -125,21 +133,27 @@ def _converged(history: Sequence[Epoch], phase: Phase) -> bool:
     return min(losses[-phase.patience :]) >= min(losses[: -phase.patience]) * (1 - _LEAST_GAIN)
 
 
-def _steps(examples: int, batch: int, hardware: Hardware, random: Generator) -> list[Rows]:
-    """This process's examples for each step. The last step wraps round, so that it is full."""
+def _steps(
+    examples: int, phase: Phase, epoch: int, hardware: Hardware, random: Generator
+) -> list[Step]:
+    """An epoch's steps. The last one wraps round, so that it is full."""
     # BatchNorm needs two examples.
-    each = max(math.ceil(min(batch, examples) / hardware.processes), 2)
+    each = max(math.ceil(min(phase.batch, examples) / hardware.processes), 2)
     count = math.ceil(examples / (each * hardware.processes))
     order = np.resize(random.permutation(examples), (count, hardware.processes, each))
-    return list(order[:, hardware.rank])
+    return [
+        Step(rows, (epoch + (number + 0.5) / count) / phase.epochs)
+        for number, rows in enumerate(order[:, hardware.rank])
+    ]
 
 
 def _optimiser(lesson: Lesson, phase: Phase) -> torch.optim.Optimizer:
     trained = [parameter for parameter in lesson.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p.dim() > 1], "weight_decay": phase.weight_decay},
-        {"params": [p for p in trained if p.dim() <= 1], "weight_decay": 0.0},
-    ]
+    groups = [{"params": [p for p in trained if p.dim() <= 1], "weight_decay": 0.0, "scale": 1.0}]
+    for weight in (p for p in trained if p.dim() > 1):
+        size = weight.detach().square().mean().sqrt().item() / _TYPICAL_WEIGHT
+        scale = min(max(size, 0.2), 3) if phase.relative else 1.0
+        groups.append({"params": [weight], "weight_decay": phase.weight_decay, "scale": scale})
     return torch.optim.AdamW(groups, phase.learning_rate, fused=True)
 
 

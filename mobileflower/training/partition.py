@@ -14,12 +14,13 @@ from mobileflower.data.datasets import Dataset, open_dataset
 from mobileflower.data.duplicates import report_straddling, straddling
 from mobileflower.data.photos import Photo, PhotoSet
 from mobileflower.data.screening import without_broken
-from mobileflower.data.splits import split
+from mobileflower.data.splits import balanced_sample, split
 from mobileflower.errors import InputError
 
 DEFAULT_SHARES = (70, 10, 20)
 # Enough for the gate to resolve a point, and few enough to keep in the run folder.
 _MOST_HELD_OUT = 2000
+_FEWEST_PER_CLASS = 5
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ class Partition:
         parts = (self.taught, self.validation.photos)
         listed = [[(photo.digest(), photo.label) for photo in part] for part in parts]
         return hashlib.sha256(repr((self.classes, listed)).encode()).hexdigest()
+
+    def at_most(self, photos: int, seed: int) -> Self:
+        """With about that many photos to learn from: the labelled ones first, evenly by class."""
+        photos = max(photos, _FEWEST_PER_CLASS * len(self.classes), _MOST_HELD_OUT)
+        if len(self.taught) <= photos:
+            return self
+        progress.note(f"The time allows {photos:,} of the {len(self.taught):,} training photos.")
+        train = balanced_sample(self.train, photos, seed)
+        validation = balanced_sample(self.validation, _MOST_HELD_OUT, seed)
+        unlabelled = self.unlabelled[: photos - len(train)]
+        return replace(self, train=train, validation=validation, unlabelled=unlabelled)
 
     def unseen_by(self, digests: frozenset[str]) -> Self:
         """Without the held-out photos that a teacher learnt from."""

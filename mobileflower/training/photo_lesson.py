@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import Self
 
@@ -18,9 +19,10 @@ from mobileflower.data.preprocessing import Pixels
 from mobileflower.models.catalogue import any_size, head_of
 from mobileflower.models.classifier import Classifier, normalised
 from mobileflower.training import losses
+from mobileflower.training.batchnorm import BatchNorm, adopt_statistics
 from mobileflower.training.features import features_and_logits, logits_of
 from mobileflower.training.hardware import Hardware
-from mobileflower.training.loop import Lesson, Rows
+from mobileflower.training.loop import Lesson, Rows, Step
 from mobileflower.training.partition import Partition
 from mobileflower.training.recipes import Phase
 from mobileflower.training.teacher import Teacher, labels_of
@@ -29,6 +31,7 @@ from mobileflower.training.teacher import Teacher, labels_of
 _GROWTH = ((0.35, 0.6), (0.7, 0.8))
 _SMALLEST_VIEW = 64
 _PROJECTION_RMS = 0.03
+_SAMPLE = (16, 16)
 
 
 @dataclass(frozen=True)
@@ -83,27 +86,35 @@ class PhotoLesson(Lesson):
         self.projection.weight.copy_(weight)
         self.projection.bias.copy_(-weight @ features.mean(0))
 
+    def adopt_statistics(self, seed: int) -> None:
+        """Ready a pretrained network's BatchNorm for these photos. Call it after `begin`."""
+        random = np.random.default_rng(seed)
+        steps = [Step(rows, 0) for rows in random.integers(self.examples, size=_SAMPLE)]
+        views = (torch.from_numpy(batch.views) for batch in self.batches(steps, random))
+        inputs = (normalised(batch, self.student.preprocessing) for batch in views)
+        adopt_statistics(self.module, inputs)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for layer in self._frozen_norms():
             layer.eval()
         return self
 
-    def batches(self, steps: Sequence[Rows], elapsed: float, random: Generator) -> Iterator[Batch]:
-        size = self._view_size(elapsed)
+    def batches(self, steps: Sequence[Step], random: Generator) -> Iterator[Batch]:
         *chances, mixing = random.spawn(len(steps) + 1)
 
-        def view(row: int, chance: Generator) -> Pixels:
+        def view(step: Step, row: int, chance: Generator) -> Pixels:
+            size = self._view_size(step.elapsed)
             return self.augmentation.view(self.decoded[row], size, chance)
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             started = (
-                pool.map(view, rows, chance.spawn(len(rows)))
-                for rows, chance in zip(steps, chances, strict=True)
+                pool.map(partial(view, step), step.rows, chance.spawn(len(step.rows)))
+                for step, chance in zip(steps, chances, strict=True)
             )
             # Taking pairs starts the next batch's views before this one is used.
-            for rows, (views, _) in zip(steps, pairwise(chain(started, [iter(())])), strict=True):
-                yield Batch(rows, *self.augmentation.mixed(np.stack(list(views)), mixing))
+            for step, (views, _) in zip(steps, pairwise(chain(started, [iter(())])), strict=True):
+                yield Batch(step.rows, *self.augmentation.mixed(np.stack(list(views)), mixing))
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         def mixed(rows: torch.Tensor) -> torch.Tensor:
@@ -154,4 +165,4 @@ class PhotoLesson(Lesson):
     def _frozen_norms(self) -> list[nn.Module]:
         if self.phase.trains == "all":
             return []
-        return [m for m in self.module.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
+        return [m for m in self.module.modules() if isinstance(m, BatchNorm)]

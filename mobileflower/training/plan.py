@@ -65,14 +65,15 @@ def make_plan(
     epochs: int | None = None,
     batch: int | None = None,
     learning_rate: float | None = None,
-    weights: Path | None = None,
+    weights: str | Path | None = None,
     from_scratch: bool = False,
-    teacher: str | None = None,
+    teacher: str | Path | None = None,
     temperature: float | None = None,
     alpha: float | None = None,
     live_teacher: bool | None = None,
 ) -> Plan:
     """None leaves a setting to the recipe."""
+    teacher = str(teacher) if teacher else None
     name = name or _usual_recipe(arch, teacher)
     if name not in RECIPES:
         raise InputError(f"There is no recipe {name!r}. Choose {', '.join(RECIPES)}.")
@@ -86,8 +87,6 @@ def make_plan(
         raise InputError(f"--alpha is {alpha}. Give a weight from 0 to 1.")
     if weights and from_scratch:
         raise InputError("--weights and --from-scratch contradict each other. Pass one.")
-    if weights and not weights.is_file():
-        raise InputError(f"--weights {weights} isn't a file. Check the path.")
 
     schedule = _given(epochs=epochs, batch=batch, learning_rate=learning_rate)
     if recipe.phases:
@@ -107,7 +106,13 @@ def make_plan(
     if size is None and not arch.startswith(("timm:", "torchvision:", "dinov2")):
         size = recipe.size
     preprocessing = replace(preprocessing, **_given(size=size))
-    return Plan(name, recipe, preprocessing, weights, from_scratch)
+    return Plan(name, recipe, preprocessing, weights_file(weights), from_scratch)
+
+
+def weights_file(given: str | Path | None) -> Path | None:
+    if given and not Path(given).expanduser().is_file():
+        raise InputError(f"{given} isn't a file of weights. Check the path.")
+    return Path(given).expanduser() if given else None
 
 
 def _usual_recipe(arch: str | None, teacher: str | None) -> str:

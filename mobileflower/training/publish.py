@@ -5,22 +5,29 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from mobileflower.data.decoding import load_pixels, open_photo
+from mobileflower.data.photos import PhotoSet
 from mobileflower.data.splits import balanced_sample
 from mobileflower.folders import publishing
 from mobileflower.models.classifier import Classifier
 from mobileflower.models.runs import KIND, save_run
+from mobileflower.scoring import drawing
 from mobileflower.training.trainer import Trainer
 
 # Export calibrates on the first half, and chooses among recovery steps on the rest.
 _CALIBRATION_PHOTOS = 256
 
 
-def with_photos(student: Classifier, trainer: Trainer) -> Classifier:
+def calibration_photos(trainer: Trainer, count: int) -> PhotoSet:
+    return balanced_sample(trainer.parts.train, count, trainer.seed)
+
+
+def _with_photos(student: Classifier, trainer: Trainer) -> Classifier:
     parts, teacher = trainer.parts, trainer.teacher
     seen = frozenset(photo.digest() for photo in parts.taught + parts.validation.photos)
     return replace(
         student,
-        calibration=balanced_sample(parts.train, _CALIBRATION_PHOTOS, trainer.seed),
+        calibration=calibration_photos(trainer, _CALIBRATION_PHOTOS),
         held_out=parts.held_out or None,
         trained_on=seen | teacher.classifier.trained_on if teacher else seen,
     )
@@ -30,6 +37,21 @@ def with_photos(student: Classifier, trainer: Trainer) -> Classifier:
 def publishing_run(student: Classifier, trainer: Trainer) -> Iterator[Path]:
     """Yield the run's scratch folder, for records and pictures. Checkpoints go afterwards."""
     with publishing(trainer.checkpoints.out, KIND) as folder:
-        save_run(with_photos(student, trainer), folder)
+        save_run(_with_photos(student, trainer), folder)
+        if trainer.parts.held_out:
+            _draw_example(student, trainer.parts.held_out, folder / "example.jpg")
         yield folder
     trainer.checkpoints.clear()
+
+
+def _draw_example(student: Classifier, photos: PhotoSet, path: Path) -> None:
+    """A held-out photo, under its true and its predicted label."""
+    photo = photos.photos[0]
+    assert photo.label is not None
+    (scores,) = student.probabilities(load_pixels([photo], student.preprocessing))
+    captions = [
+        f"Predicted: {student.labels[scores.argmax()]}  {scores.max():.1%}",
+        f"True: {student.labels[photo.label]}",
+    ]
+    image = drawing.reduced(open_photo(photo, student.preprocessing.size))
+    drawing.picture(image, captions, student.preprocessing).save(path)

@@ -20,6 +20,8 @@ class Phase:
     patience: int | None = None
     """Stop after this many epochs without a better validation loss."""
     trains: Literal["head", "all_but_batchnorm", "all"] = "all"
+    relative: bool = False
+    """Each layer's rate follows the size of its weights, which varies tenfold among backbones."""
     growing: bool = False
     """Early epochs see smaller views, which cost less."""
 
@@ -74,7 +76,18 @@ RECIPES = {
     "distill": Recipe(
         "mobilenet_v4_small",
         HEAD,
-        (Phase("distilled", 15, 2e-3, 32, "one_cycle", weight_decay=0.05, growing=True),),
+        (
+            Phase(
+                "distilled",
+                15,
+                2e-3,
+                32,
+                "one_cycle",
+                weight_decay=0.05,
+                relative=True,
+                growing=True,
+            ),
+        ),
         Augmentation(smallest_crop=0.3, flip=True, jitter=0.15),
         Distillation("dinov2_small", temperature=2, alpha=0.5, feature_weight=8),
         size=160,

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mobileflower.data.photos import PhotoSet
+from mobileflower.scoring.metrics import macro_f1
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,11 @@ class Scores:
 
 
 def scores_of(probabilities: NDArray[np.float32], photos: PhotoSet) -> Scores:
-    from sklearn.metrics import f1_score
-
     labels, answers = photos.labels, probabilities.argmax(1)
+    assert labels is not None
     right = probabilities[np.arange(len(photos)), labels]
     return Scores(
         float((answers == labels).mean()),
-        float(f1_score(labels, answers, average="macro")),
+        macro_f1(answers, labels, len(photos.classes)),
         float(-np.log(right.clip(1e-15)).mean()),
     )

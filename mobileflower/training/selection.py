@@ -1,0 +1,64 @@
+"""What a search has measured, and the rules that keep, drop and choose candidates."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# Distillation narrows the gaps between candidates, so one that is this far behind may catch up.
+_CATCH_UP = 0.03
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate as an int8 file, scored on the validation photos."""
+
+    arch: str
+    size: int
+    cost: float
+    epochs: int
+    """Of distillation so far. Zero is the frozen backbone with a new head."""
+    top1: float
+    log_loss: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.arch} at {self.size}"
+
+    @property
+    def training(self) -> str:
+        return f"distilled for {self.epochs} epochs" if self.epochs else "frozen"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Either the most accurate within `max_cost`, or the cheapest within `max_drop` points."""
+
+    max_cost: float = math.inf
+    max_drop: float | None = None
+
+    def choose(self, trials: Sequence[Trial], photos: int) -> Trial:
+        """`photos` is how many validation photos the scores come from."""
+        affordable = self.affordable(trials)
+        best = max(trial.top1 for trial in affordable)
+        if self.max_drop is not None:
+            close = _within(affordable, best, self.max_drop / 100)
+            return min(close, key=lambda trial: (trial.cost, trial.log_loss))
+        # A lead in top-1 of under one standard error is luck. Log loss is the steadier judge.
+        tied = _within(affordable, best, math.sqrt(best * (1 - best) / photos))
+        return min(tied, key=lambda trial: trial.log_loss)
+
+    def survivors(self, trials: Sequence[Trial], count: int) -> list[Trial]:
+        """The candidates most worth more training, the best first."""
+        leader, *others = sorted(self.affordable(trials), key=lambda trial: trial.log_loss)
+        if self.max_drop is not None:
+            close = _within(others, leader.top1, self.max_drop / 100 + _CATCH_UP)
+            cheaper = sorted((t for t in close if t.cost < leader.cost), key=lambda t: t.cost)
+            others = cheaper + [trial for trial in others if trial not in cheaper]
+        return [leader, *others][:count]
+
+    def affordable(self, trials: Sequence[Trial]) -> list[Trial]:
+        return [trial for trial in trials if trial.cost <= self.max_cost]
+
+
+def _within(trials: Sequence[Trial], top1: float, margin: float) -> list[Trial]:
+    return [trial for trial in trials if trial.top1 >= top1 - margin - 1e-9]
