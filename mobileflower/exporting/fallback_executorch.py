@@ -18,7 +18,7 @@ from mobileflower.writers.description import Description
 _ROUTES = {
     "int8": {
         "static": "ExecuTorch's quantizer",
-        "dynamic": "ExecuTorch's quantizer, with int8 weights and activations quantized as it runs",
+        "dynamic": "ExecuTorch's quantizer, on the linear layers alone and as it runs",
     },
     "float32": {"float": "ExecuTorch's lowering"},
 }
@@ -83,7 +83,12 @@ def _quantize(module: nn.Module, dynamic: bool, calibration: Pixels) -> nn.Modul
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     settings = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=dynamic)
-    observed = prepare_pt2e(module, XNNPACKQuantizer().set_global(settings))
+    quantizer = XNNPACKQuantizer()
+    if dynamic:
+        quantizer.set_operator_type(torch.ops.aten.linear.default, settings)
+    else:
+        quantizer.set_global(settings)
+    observed = prepare_pt2e(module, quantizer)
     with torch.no_grad():
         for photo in torch.tensor(calibration[:1] if dynamic else calibration).split(1):
             observed(photo)

@@ -15,7 +15,7 @@ _FINISHED = {
     "float16": "Float16 tflite output complete",
     "int8": "INT8 Quantization tflite output complete",
 }
-_INSTALL = f'uv tool install --python 3.12 "{REQUIREMENT}"'
+INSTALL = f'uv tool install --python 3.12 "{REQUIREMENT}"'
 
 
 def find_program() -> str:
@@ -23,7 +23,7 @@ def find_program() -> str:
     if program is None:
         raise MissingError(
             "This network reaches .tflite through onnx2tf, which isn't on PATH. "
-            f"Install it: {_INSTALL}"
+            f"Install it: {INSTALL}"
         )
     return program
 
@@ -59,7 +59,7 @@ def convert(folder: Path, options: Sequence[str], precision: str) -> None:
 
 def _failure(lines: Sequence[str]) -> Exception:
     if any("No module named" in line or "onnx2tf[tensorflow]" in line for line in lines):
-        return MissingError(f"onnx2tf lacks TensorFlow. Install it again: {_INSTALL} --force")
+        return MissingError(f"onnx2tf lacks TensorFlow. Install it again: {INSTALL} --force")
     errors = [line for line in lines if "Error" in line] or [line for line in lines if line]
     cause = errors[-1][:200] if errors else "it stopped without a message"
     return InputError(

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from mobileflower.data.preprocessing import Pixels
+from mobileflower.errors import InputError
 from mobileflower.runtime.executorch_private import bindings, read_program
 from mobileflower.runtime.exported import ExportedModel, Structure
 from mobileflower.runtime.own_files import damaged, foreign, stored_preprocessing
@@ -21,33 +22,38 @@ def load(path: Path, threads: int | None) -> ExportedModel:
 
 class _Program(ExportedModel):
     def __init__(self, path: Path, threads: int) -> None:
-        # The runtime reads from these bytes for as long as it lives.
         self._path, self._content, self._threads = path, path.read_bytes(), threads
         if b"quantized_decomposed::" in self._content:
             _register_quantized_kernels()
         runtime = bindings()
         try:
             with silenced():
-                self._program = runtime._load_program_from_buffer(
-                    self._content, program_verification=runtime.Verification.InternalConsistency
+                # From the file, as an app does: a buffer would keep alive what an app frees.
+                self._program = runtime._load_program(
+                    str(path), program_verification=runtime.Verification.InternalConsistency
                 )
                 methods = map(self._program.get_method_name, range(self._program.num_methods()))
                 if not {"forward", "get_labels", "get_metadata"} <= set(methods):
                     raise foreign(path)
                 self.labels = tuple(self._program.load_method("get_labels")([]))
                 (facts,) = self._program.load_method("get_metadata")([])
-                self._pool = None
+                self._pool: object = None
                 self._start()
         except (RuntimeError, ValueError) as error:
             raise damaged(path) from error
         self.preprocessing = stored_preprocessing(facts, path)
 
     def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
-        with silenced():
-            self._start()
         # A strided tensor would be read as if it were contiguous, with no error.
         photos = torch.tensor(np.ascontiguousarray(pixels)).split(1)
-        return torch.cat([self._forward([photo])[0] for photo in photos]).numpy()
+        try:
+            with silenced():
+                self._start()
+                return torch.cat([self._forward([photo])[0] for photo in photos]).numpy()
+        except RuntimeError as error:
+            raise InputError(
+                f"ExecuTorch can't run {self._path.name}: {error}. Export to another --target."
+            ) from error
 
     def structure(self) -> Structure:
         program, delegates = read_program(self._content)

@@ -14,6 +14,7 @@ import tempfile
 import warnings
 from importlib import import_module
 from importlib.metadata import distribution
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -39,28 +40,25 @@ def bindings() -> Any:
         return import_module(f"executorch.extension.pybindings.{name}")
 
 
-def aligned(data: bytes) -> bytes:
-    return data + bytes(-len(data) % _ALIGNMENT)
-
-
-def xnnpack_payload(graph: Document, constants: bytes) -> bytes:
-    """What the XNNPACK back end is given: an `XNNGraph`, and the constants that it points into."""
+def xnnpack_payload(graph: Document) -> bytes:
+    """What the XNNPACK back end is given: a header, then an `XNNGraph`."""
     table = _compile(graph, _XNNPACK_SCHEMA)
-    start = _ALIGNMENT + len(aligned(table))
-    header = _XNNPACK_HEADER.pack(
-        b"XH00", _XNNPACK_HEADER.size, _ALIGNMENT, len(table), start, len(constants)
-    )
-    return aligned(header) + aligned(table) + constants
+    end = _ALIGNMENT + len(_aligned(table))
+    header = _XNNPACK_HEADER.pack(b"XH00", _XNNPACK_HEADER.size, _ALIGNMENT, len(table), end, 0)
+    return _aligned(header) + _aligned(table)
 
 
-def program_file(program: Document, segment: bytes) -> bytes:
-    """A .pte: the `Program`, then its one segment of data."""
-    table = _compile({**program, "segments": [{"size": len(segment)}]}, _PROGRAM_SCHEMA)
+def program_file(program: Document, segments: list[bytes]) -> bytes:
+    """A .pte: the `Program`, then the segments of data that it refers to by number."""
+    padded = [_aligned(segment) for segment in segments]
+    offsets = list(accumulate(map(len, padded), initial=0))
+    spans = [{"offset": at, "size": len(data)} for at, data in zip(offsets, segments, strict=False)]
+    table = _compile({**program, "segments": spans}, _PROGRAM_SCHEMA)
     size = len(table) + _PROGRAM_HEADER.size
     root = int.from_bytes(table[:4], "little") + _PROGRAM_HEADER.size
     start = size + -size % _ALIGNMENT
-    header = _PROGRAM_HEADER.pack(b"eh00", _PROGRAM_HEADER.size, size, start, len(segment))
-    return aligned(root.to_bytes(4, "little") + table[4:8] + header + table[8:]) + segment
+    header = _PROGRAM_HEADER.pack(b"eh00", _PROGRAM_HEADER.size, size, start, offsets[-1])
+    return _aligned(root.to_bytes(4, "little") + table[4:8] + header + table[8:]) + b"".join(padded)
 
 
 def read_program(content: bytes) -> tuple[Document, list[Document]]:
@@ -74,6 +72,10 @@ def read_program(content: bytes) -> tuple[Document, list[Document]]:
             _, _, offset, length, _, _ = _XNNPACK_HEADER.unpack_from(content, at)
             graphs.append(_decompile(content[at + offset :][:length], _XNNPACK_SCHEMA))
     return program, graphs
+
+
+def _aligned(data: bytes) -> bytes:
+    return data + bytes(-len(data) % _ALIGNMENT)
 
 
 def _compile(document: Document, schema: str) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mobileflower.graph.graph import Graph
 from mobileflower.runtime.executorch_private import Document, program_file
 from mobileflower.writers.description import Description
-from mobileflower.writers.xnnpack import xnnpack_delegate
+from mobileflower.writers.xnnpack import xnnpack_subgraph
 
 
 def write(graph: Graph, description: Description, path: Path) -> None:
@@ -16,10 +16,17 @@ def write(graph: Graph, description: Description, path: Path) -> None:
         _constant_method("get_labels", description.labels),
         _constant_method("get_metadata", [description.metadata_json()]),
     ]
-    # Index 0 of the constants is reserved, and the runtime wants it to be there.
-    program = {"execution_plan": methods, "constant_segment": {"offsets": [0]}}
-    delegate = xnnpack_delegate(graph, half=description.precision == "float16")
-    path.write_bytes(program_file(program, delegate))
+    delegate = xnnpack_subgraph(graph, half=description.precision == "float16")
+    program = {
+        "execution_plan": methods,
+        # The program has no constants of its own, but the runtime wants the reserved first one.
+        "constant_segment": {"offsets": [0]},
+        "named_data": [
+            {"key": name, "segment_index": index}
+            for index, name in enumerate(delegate.constants, 1)
+        ],
+    }
+    path.write_bytes(program_file(program, [delegate.payload(), *delegate.constants.values()]))
 
 
 def _forward(shape: tuple[int, ...], classes: int) -> Document:

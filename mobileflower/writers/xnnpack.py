@@ -13,8 +13,8 @@ _MOST_CONCATENATED = 4
 _UNARY = {ops.Sigmoid: "Sigmoid", ops.HardSwish: "Hardswish"}
 
 
-def xnnpack_delegate(graph: Graph, half: bool) -> bytes:
-    return _Writer(graph, half).file.payload()
+def xnnpack_subgraph(graph: Graph, half: bool) -> Subgraph:
+    return _Writer(graph, half).file
 
 
 class _Writer:

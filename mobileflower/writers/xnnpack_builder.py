@@ -1,5 +1,6 @@
 """Assembling an `XNNGraph`, the form in which ExecuTorch hands a network to XNNPACK."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 
 from mobileflower.graph import ops
 from mobileflower.graph.graph import Quantization
-from mobileflower.runtime.executorch_private import Document, aligned, xnnpack_payload
+from mobileflower.runtime.executorch_private import Document, xnnpack_payload
 
-_NOT_EXTERNAL = 2**32 - 1
+_NOT_EXTERNAL, _BY_NAME = 2**32 - 1, 2**64 - 1
 _EXTERNAL_INPUT, _EXTERNAL_OUTPUT = 1, 2
 _TYPES = {"float32": "fp32", "float16": "fp16", "int8": "qint8", "uint8": "quint8"}
 _PER_CHANNEL_TYPES = {"int8": "qcint8", "int32": "qcint32"}
@@ -23,7 +24,8 @@ class Subgraph:
         self._values: list[Document] = []
         self._nodes: list[Document] = []
         self._spans: list[Document] = [{}]
-        self._constants = bytearray()
+        self.constants: dict[str, bytes] = {}
+        """By name. They lie outside the payload, which the runtime frees once it is compiled."""
         self.pixels = self._define(input_shape, "quint8", _per_tensor(1, 0), _EXTERNAL_INPUT)
         self.probabilities = self._define((1, classes), "fp32", None, _EXTERNAL_OUTPUT)
 
@@ -63,8 +65,7 @@ class Subgraph:
             "output_ids": [self.probabilities],
             "constant_data": self._spans,
         }
-        # XNNPACK may read a little past the end of a constant.
-        return xnnpack_payload(graph, aligned(bytes(self._constants) + bytes(16)))
+        return xnnpack_payload(graph)
 
     def _define(
         self,
@@ -92,8 +93,11 @@ class Subgraph:
         return index
 
     def _store(self, values: NDArray[Any]) -> int:
-        self._spans.append({"offset": len(self._constants), "size": values.nbytes})
-        self._constants += values.tobytes() + bytes(-values.nbytes % 16)
+        # XNNPACK may read 16 bytes past the end. Models in one app share a cache, keyed by name.
+        data = values.tobytes() + bytes(16)
+        name = hashlib.sha256(data).hexdigest()
+        self.constants[name] = data
+        self._spans.append({"offset": _BY_NAME, "size": values.nbytes, "named_key": name})
         return len(self._spans) - 1
 
 
