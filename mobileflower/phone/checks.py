@@ -15,10 +15,10 @@ from mobileflower.phone.handset import Phone
 from mobileflower.phone.runners import check_abi
 
 # These hold native code, which can be installed and still not load.
-NATIVE_MODULES = {
-    "ai-edge-litert": "ai_edge_litert.interpreter",
-    "executorch": "executorch.runtime",
-    "onnxruntime": "onnxruntime",
+LOAD_TESTS = {
+    "ai-edge-litert": "import ai_edge_litert.interpreter",
+    "executorch": "from mobileflower.runtime.executorch_private import bindings; bindings()",
+    "onnxruntime": "import onnxruntime",
 }
 _SECONDS = 120
 
@@ -36,7 +36,7 @@ def check_packages() -> Iterator[Check]:
     requirements = map(Requirement, metadata.requires("mobileflower") or ())
     needed = [r for r in requirements if not r.marker or r.marker.evaluate({"extra": ""})]
     checks = in_parallel(_check_package, needed)
-    shown = [check for check in checks if check.name in NATIVE_MODULES or not check.ok]
+    shown = [check for check in checks if check.name in LOAD_TESTS or not check.ok]
     yield from shown
     yield Check("other packages", True, f"{len(checks) - len(shown)} at suitable versions")
 
@@ -69,12 +69,13 @@ def check_qemu() -> Check:
 
 
 def check_onnx2tf() -> Check:
-    from mobileflower.exporting.fallback_onnx2tf import find_program
+    from mobileflower.exporting.fallback_onnx2tf import INSTALL, find_program
 
     try:
         return Check("onnx2tf", True, find_program())
-    except MissingError as error:
-        return Check("onnx2tf", False, "not found; only unusual networks need it", str(error))
+    except MissingError:
+        remedy = f"Run: {INSTALL}"
+        return Check("onnx2tf", False, "not found; only unusual networks need it", remedy)
 
 
 def _check_package(requirement: Requirement) -> Check:
@@ -85,8 +86,8 @@ def _check_package(requirement: Requirement) -> Check:
         return Check(name, False, "not installed", f"Run: pip install {wanted}")
     if not requirement.specifier.contains(version, prereleases=True):
         return Check(name, False, f"{version} doesn't suit", f"Run: pip install {wanted}")
-    if name in NATIVE_MODULES:
-        command = [sys.executable, "-P", "-c", f"import {NATIVE_MODULES[name]}"]
+    if name in LOAD_TESTS:
+        command = [sys.executable, "-P", "-c", LOAD_TESTS[name]]
         finished = processes.run(command, f"Importing {name}", _SECONDS)
         if finished.status:
             remedy = f"Run: pip install --force-reinstall {wanted}"

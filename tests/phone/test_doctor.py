@@ -9,7 +9,7 @@ from tests.support import assert_one_line_error, cli
 
 @pytest.fixture(autouse=True)
 def only_quick_imports(monkeypatch):
-    monkeypatch.setattr(checks, "NATIVE_MODULES", {"ai-edge-litert": "ai_edge_litert.interpreter"})
+    monkeypatch.setattr(checks, "LOAD_TESTS", {"ai-edge-litert": "import ai_edge_litert"})
 
 
 def test_missing_tools_get_remedies_and_do_not_fail(monkeypatch):
@@ -26,7 +26,7 @@ def test_missing_tools_get_remedies_and_do_not_fail(monkeypatch):
 def test_each_kind_of_broken_package_fails(monkeypatch):
     requirements = ["numpy<1", "not-installed-here>=2", "click", "also-absent; extra == 'test'"]
     monkeypatch.setattr(checks.metadata, "requires", lambda name: requirements)
-    monkeypatch.setattr(checks, "NATIVE_MODULES", {"click": "click.no_such_part"})
+    monkeypatch.setattr(checks, "LOAD_TESTS", {"click": "import click.no_such_part"})
     result = cli("doctor")
     assert_one_line_error(result, 3, ": numpy, not-installed-here, click.")
     assert 'pip install "numpy<1"' in result.stdout
