@@ -94,7 +94,8 @@ def _is_module(build: GradleBuild) -> bool:
 
 def _is_app(build: GradleBuild) -> bool:
     by_plugin = any(re.search(r"android.?application", id_, re.IGNORECASE) for id_ in build.plugins)
-    return by_plugin or bool(re.search(r"\bapplicationId\b", build.script.code))
+    by_name = build.folder.name == "app" and not build.is_library
+    return by_plugin or by_name or bool(re.search(r"\bapplicationId\b", build.script.code))
 
 
 def _namespace(build: GradleBuild, main: str, given: str | None) -> str:

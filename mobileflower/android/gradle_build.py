@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mobileflower.android.gradle_script import GradleScript, read_text
 from mobileflower.android.version_catalogue import Library, VersionCatalogue
+from mobileflower.errors import InputError
 
 _LITERAL = re.compile(r"""(?:"([^"$]*)"|'([^']*)'|(\d+))(?:\.\w+\(\)| as \w+)*$""")
 _CONVERSION = re.compile(r"(?:\.(?:get|toInt|toInteger|toString)\(\)|\s+as\s+\w+\??|!!)+")
@@ -43,7 +44,12 @@ class GradleBuild:
     @cached_property
     def catalogue(self) -> VersionCatalogue:
         exists = self.catalogue_file.is_file()
-        return VersionCatalogue(read_text(self.catalogue_file) if exists else "")
+        try:
+            return VersionCatalogue(read_text(self.catalogue_file) if exists else "")
+        except (ValueError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"{self.catalogue_file} isn't a valid version catalogue: {error}. Mend it first."
+            ) from error
 
     @cached_property
     def code(self) -> str:
@@ -57,12 +63,16 @@ class GradleBuild:
     @cached_property
     def plugins(self) -> list[str]:
         """The ids of the plugins that the module applies."""
-        code = re.sub(r".*\bapply\W+false.*", "", self.code)
+        code = re.sub(r"(?m)^.*\bapply\W+false.*", "", self.code)
         ids = re.findall(r"""\b(?:id|plugin)\b[ (:=]*["']([\w.-]+)["']""", code)
         ids += [f"kotlin-{name}" for name in re.findall(r'\bkotlin\("([\w.]+)"\)', code)]
         known = self.catalogue.plugins
         aliases = re.findall(r"\blibs\.plugins\.([\w.]+)", code)
         return ids + [known[alias].module if alias in known else alias for alias in aliases]
+
+    @property
+    def is_library(self) -> bool:
+        return any(re.search(r"android.?library", id_, re.IGNORECASE) for id_ in self.plugins)
 
     def setting(self, name: str) -> str | None:
         """The value given to a setting, named by a regular expression, by the module itself."""

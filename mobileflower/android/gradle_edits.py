@@ -76,8 +76,7 @@ def _keep_rules(plan: Plan, build: GradleBuild, runtime: AndroidRuntime) -> list
     plan_text(plan, build.folder / runtime.keep_rules, rules)
     if runtime.keep_rules in build.code:
         return []
-    is_library = any(re.search(r"android.?library", plugin) for plugin in build.plugins)
-    function = "consumerProguardFiles" if is_library else "proguardFiles"
+    function = "consumerProguardFiles" if build.is_library else "proguardFiles"
     return [(_DEFAULT_CONFIG, f'{function}("{runtime.keep_rules}")')]
 
 

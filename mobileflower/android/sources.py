@@ -31,8 +31,9 @@ _KOTLIN_KEYWORDS = re.compile(r"\b(as|fun|in|is|object|typealias|typeof|val|var|
 
 
 def model_name(given: str) -> str:
-    """`given` in snake case."""
+    """`given` in snake case, spelled so that two names never share a class."""
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- ]", "_", given).lower()
+    name = re.sub(r"_(?=\d)|_classifier$", "", name)
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) or len(name) > 60:
         raise InputError(
             f"--name is {given!r}. Use up to 60 ASCII letters, digits and underscores, starting "
@@ -105,4 +106,4 @@ class Sources:
 
 def _classifier(name: str) -> str:
     stem = "".join(word.capitalize() for word in name.split("_"))
-    return f"{stem.removesuffix('Classifier') or 'Model'}Classifier"
+    return f"{stem}Classifier"

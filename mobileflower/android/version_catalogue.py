@@ -20,14 +20,11 @@ class Library:
 
 
 class VersionCatalogue:
-    """Entries are keyed as scripts spell them: `core-ktx` is `core.ktx`. Bad TOML has none."""
+    """Entries are keyed as scripts spell them: `core-ktx` is `core.ktx`."""
 
     def __init__(self, text: str = "") -> None:
         self.text = text
-        try:
-            self._tables = tomllib.loads(text.removeprefix("\ufeff"))
-        except tomllib.TOMLDecodeError:
-            self._tables = {}
+        self._tables = tomllib.loads(text.removeprefix("\ufeff"))
         self.versions = {key: self._version(value) for key, value in self._entries("versions")}
         self.libraries = {key: self._library(value) for key, value in self._entries("libraries")}
         self.plugins: dict[str, Library] = {
@@ -57,8 +54,6 @@ class VersionCatalogue:
         line = f'{alias} = {{ module = "{library.module}", version = "{library.version}" }}'
         at = header.end()
         grown = VersionCatalogue(self.text[:at] + line + newline_of(self.text) + self.text[at:])
-        if grown.libraries != {**self.libraries, _accessor(alias): library}:
-            return None
         return grown, f"libs.{_accessor(alias)}"
 
     def _entries(self, table: str) -> list[tuple[str, Any]]:

@@ -125,7 +125,7 @@ def test_an_edit_that_would_pin_the_old_model_stops_it(
 def test_several_models_share_an_app_and_each_keeps_its_target(app, export_folder, odd_export):
     mobileflower.bundle(export_folder, app, name="flowers")
     mobileflower.bundle(odd_export, app, name="weeds", target="executorch")
-    assert mobileflower.bundle(odd_export, app, name="Weeds").target == "executorch"
+    assert mobileflower.bundle(odd_export, app, name="WeedsClassifier").target == "executorch"
     assert in_use(app, "flowers") == exported(export_folder)
     assert in_use(app, "weeds") == exported(odd_export, "model.pte")
     assert "桜 وردة 🌸" in in_use(app, "weeds")[1].decode()

@@ -157,6 +157,12 @@ def test_several_apps_need_a_choice(tmp_path):
         find_module(tmp_path, None, None)
 
 
+def test_a_broken_catalogue_is_named(tmp_path):
+    projects.write(tmp_path, {**projects.KOTLIN_CATALOGUE, "gradle/libs.versions.toml": "[a\n"})
+    with pytest.raises(InputError, match=r"libs\.versions\.toml isn't a valid .* line 1"):
+        find_module(tmp_path, None, None)
+
+
 def test_a_computed_namespace_is_asked_for_not_guessed(tmp_path):
     script = projects.groovy()["app/build.gradle"].replace(".app'", "' + suffix")
     projects.write(tmp_path, {"app/build.gradle": script})
