@@ -1,6 +1,8 @@
 """How many edited copies the duplicate search finds, and how many it finds in the set itself.
 
-python benchmarks/duplicates.py DATA
+    python benchmarks/duplicates.py DATA [CROWD]
+
+CROWD is another set, mixed in to make the search a large one.
 """
 
 import sys
@@ -15,7 +17,6 @@ from mobileflower.data.decoding import open_photo
 from mobileflower.data.duplicates import duplicate_groups, straddling
 from mobileflower.data.photos import Photo
 from mobileflower.data.screening import without_broken
-from mobileflower.data.splits import balanced_sample
 
 COPIES = 200
 EDITS = {
@@ -35,15 +36,18 @@ def main() -> None:
     count = len(everything)
     own = int((duplicate_groups(everything.photos) != np.arange(count)).sum())
     print(f"{own} of {count} photos are copies; {len(straddling(dataset.splits))} cross a split")
-    originals = balanced_sample(everything, COPIES, seed=1).photos
-    places = [everything.photos.index(photo) for photo in originals]
+    crowd = [photo for data in sys.argv[2:] for photo in open_dataset(data).everything.photos]
+    places = np.random.default_rng(1).permutation(count)[: len(EDITS) * COPIES].reshape(-1, COPIES)
     with tempfile.TemporaryDirectory() as scratch:
-        for name, edit in EDITS.items():
-            copies = [Photo(Path(scratch, f"{n}.jpg"), name) for n in range(len(originals))]
-            for original, copy in zip(originals, copies, strict=True):
-                edit(open_photo(original)).save(copy.path, quality=60)
-            groups = duplicate_groups([*everything.photos, *copies])
-            print(f"{name}: {np.mean(groups[count:] == groups[places]):.1%} found")
+        copies = []
+        for edit, chosen in zip(EDITS.values(), places, strict=True):
+            for place in chosen:
+                copies.append(Photo(Path(scratch, f"{place}.jpg"), "copy"))
+                edit(open_photo(everything.photos[place])).save(copies[-1].path, quality=60)
+        groups = duplicate_groups([*everything.photos, *crowd, *copies])
+    found = groups[-len(copies) :].reshape(places.shape) == groups[places]
+    for name, share in zip(EDITS, found.mean(1), strict=True):
+        print(f"{name}: {share:.1%} found among {len(groups):,} photos")
 
 
 if __name__ == "__main__":

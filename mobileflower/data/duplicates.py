@@ -77,8 +77,10 @@ def duplicate_groups(photos: Sequence[Photo]) -> Indices:
     with threadpool_limits(1, "blas"):
         spectra = _spectra(thumbnails)
         _join_copies(groups, thumbnails, spectra, tints)
-        posed = _in_standard_pose(thumbnails, spectra)
-        _join_copies(groups, posed, _spectra(posed), tints)
+        # Twice, because a pose is uncertain when the frequencies that choose it are faint.
+        for even in (0, 2):
+            posed = _in_standard_pose(thumbnails, spectra[:, even, 1], spectra[:, 1, even])
+            _join_copies(groups, posed, _spectra(posed), tints)
     return groups
 
 
@@ -138,9 +140,11 @@ def _spectra(thumbnails: Thumbnails) -> Floats:
     return spectra
 
 
-def _in_standard_pose(thumbnails: Thumbnails, spectra: Floats) -> Thumbnails:
-    """Flip and transpose each thumbnail so that all eight poses of a photo come out alike."""
-    across, down = spectra[:, 0, 1], spectra[:, 1, 0]
+def _in_standard_pose(thumbnails: Thumbnails, across: Floats, down: Floats) -> Thumbnails:
+    """Flip and transpose each thumbnail so that all eight poses of a photo come out alike.
+
+    A flip negates one of `across` and `down`, and a transpose swaps them.
+    """
     posed, tall = thumbnails.copy(), np.abs(across) < np.abs(down)
     posed[across < 0] = posed[across < 0, :, ::-1]
     posed[down < 0] = posed[down < 0, ::-1]

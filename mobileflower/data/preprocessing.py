@@ -49,4 +49,6 @@ class Preprocessing:
         """Bring an upright RGB image to size, with an antialiased bilinear filter."""
         if self.resize == "crop":
             image = image.crop(self.box(image))
-        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
+        # Width first, as the Android wrapper does. Pillow's own order varies with its version.
+        narrow = image.resize((self.size, image.height), Image.Resampling.BILINEAR)
+        return np.asarray(narrow.resize((self.size, self.size), Image.Resampling.BILINEAR))
