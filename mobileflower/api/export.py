@@ -14,7 +14,7 @@ from mobileflower.data.preprocessing import Resize
 from mobileflower.errors import InputError
 from mobileflower.exporting.answers import agreement, answer_all
 from mobileflower.exporting.folder import REJECTED, model_path, save_for_verify, save_report
-from mobileflower.exporting.photo_plan import PhotoPlan
+from mobileflower.exporting.photo_plan import CALIBRATION_PHOTOS, PhotoPlan
 from mobileflower.exporting.sanity import check_above_chance
 from mobileflower.folders import check_target, publishing
 from mobileflower.report.parity import compare
@@ -87,10 +87,12 @@ def export(
         [reference] = answer_all([source], plan.gate, source.preprocessing)
         if max_drop < 100:
             check_above_chance(reference, plan.gate)
-        pixels = load_pixels((plan.calibration or plan.gate).photos[:128], source.preprocessing)
+        pixels = load_pixels(
+            (plan.calibration or plan.gate).photos[:CALIBRATION_PHOTOS], source.preprocessing
+        )
         conversion.write_float_model(draft, pixels[:2])
 
-        written = conversion.write(draft, pixels)
+        written = conversion.write(draft, pixels, plan)
         report = _gate(draft, written, description, plan, reference, max_drop)
         if _falls_short(report):
             progress.note(f"{report.summary} Trying costlier recovery.")

@@ -21,6 +21,7 @@ from mobileflower.models.classifier import Classifier
 from mobileflower.quantize.escalation import escalate
 from mobileflower.quantize.pipeline import Quantized, quantize
 from mobileflower.report.report import LayerError
+from mobileflower.report.verdict import describe
 from mobileflower.runtime.exported import open_exported
 from mobileflower.writers import tflite
 from mobileflower.writers.description import Description
@@ -64,7 +65,7 @@ class Conversion:
                     )
                     raise type(error)(f"{reason}{error}") from error
 
-    def write(self, folder: Path, pixels: Pixels) -> Written:
+    def write(self, folder: Path, pixels: Pixels, plan: PhotoPlan) -> Written:
         """Write every target, calibrated on `pixels`."""
         if self._graph is None:
             from mobileflower.exporting.fallback import write_by_fallback
@@ -77,8 +78,9 @@ class Conversion:
             return Written(routes)
         if self._description.precision != "int8":
             return self._write_graph(folder, self._graph)
-        progress.note(f"Quantizing on {len(pixels)} calibration photos.")
-        return self._write_quantized(folder, quantize(self._graph, pixels))
+        progress.note(f"Quantizing on {describe(plan.calibrated_on)}.")
+        quantized = quantize(self._graph, pixels, synthetic=plan.calibrated_on.synthetic)
+        return self._write_quantized(folder, quantized)
 
     def write_escalated(
         self, folder: Path, pixels: Pixels, plan: PhotoPlan, max_drop: float
@@ -89,7 +91,9 @@ class Conversion:
         spare = (
             load_pixels(plan.spare.photos, self._source.preprocessing) if plan.spare else pixels[:0]
         )
-        better = escalate(self._graph, pixels, spare, max_drop)
+        better = escalate(
+            self._graph, pixels, spare, max_drop, synthetic=plan.calibrated_on.synthetic
+        )
         return better and self._write_quantized(folder, better)
 
     def write_float_model(self, folder: Path, pixels: Pixels) -> None:

@@ -35,7 +35,7 @@ class UnsupportedOperator(InputError):
 def capture(module: nn.Module, preprocessing: Preprocessing) -> Graph:
     """The module, with its normalisation in front, as a float graph."""
     size = preprocessing.size
-    mean, std = torch.tensor(preprocessing.mean) * 255, torch.tensor(preprocessing.std) * 255
+    mean, std = torch.tensor([preprocessing.mean, preprocessing.std], dtype=torch.float32) * 255
     pixels = torch.randint(256, (1, size, size, 3), generator=torch.Generator().manual_seed(0))
     probe = ((pixels - mean) / std).permute(0, 3, 1, 2).contiguous()
 
@@ -55,8 +55,8 @@ def capture(module: nn.Module, preprocessing: Preprocessing) -> Graph:
         graph = Graph(build.nodes).ending_at(output.name)
         if not logits.isfinite().all():
             raise InputError("The model's scores aren't finite numbers. Check its weights.")
-        error = (run(graph, pixels.numpy()) - logits.flatten(1)).abs().max()
-    if not error <= 0.02 * (1 + logits.abs().max()):
+        errors = run(graph, pixels.numpy()) - logits.flatten(1)
+    if not errors.max() - errors.min() <= 0.02 * (1 + logits.abs().max()):
         raise UnsupportedOperator("a change in place through a view", type(module).__name__)
     return graph
 
@@ -67,6 +67,7 @@ class _Recorder(TorchDispatchMode):
         self._build = build
         self._layers = {id(child): name for name, child in module.named_modules() if name}
         self._root = type(module).__name__
+        self._normalised_by = ""
         # Each tensor is kept, so that its id can't be reused.
         self._tensors: dict[int, tuple[torch.Tensor, Traced | None]] = {}
 
@@ -87,6 +88,10 @@ class _Recorder(TorchDispatchMode):
             return operation(*args, **kwargs)
         name = operation.overloadpacket.__name__.removesuffix("_")
         self._build.layer = self._running_layer()
+        if self._normalised_by:
+            raise UnsupportedOperator("log_softmax before the end", self._normalised_by)
+        if name == "_log_softmax":
+            self._normalised_by = self._build.layer
         if name not in RULES and name not in MOVES:
             self._refuse(name.strip("_").removeprefix("native_"))
         result = operation(*args, **kwargs)

@@ -40,6 +40,12 @@ def _identity(_: Builder, out: torch.Size, x: Traced, *__: Any, **___: Any) -> T
     return x
 
 
+@_rule("_log_softmax")
+def _log_softmax(_: Builder, __: torch.Size, x: Traced, *___: Any) -> Traced:
+    """The file's own softmax gives the same result without it."""
+    return x
+
+
 @_rule("constant_pad_nd")
 def _pad(_: Builder, out: torch.Size, x: Traced, pad: list[int], value: float = 0) -> Traced:
     left, right, top, bottom, *others = [*pad, 0, 0]

@@ -76,4 +76,7 @@ class Builder:
         if chosen.tolist() == list(range(channels)):
             return traced.node
         select = ops.Select(tuple(chosen.tolist()))
+        for node in self.nodes:
+            if node.inputs == (traced.node.name,) and node.op == select:
+                return node
         return self.add(select, [traced.node], (height, width, len(chosen)))

@@ -44,5 +44,5 @@ def centre_pixels(
 
 def _gap_error(graph: Graph, seen: Observations, pixels: Pixels) -> float:
     with torch.no_grad():
-        errors = run(graph, pixels) - seen[graph.output.name].peaks[: len(pixels)]
+        errors = run(graph, pixels) - seen[graph.output.name].samples[: len(pixels), 0]
     return 2 * errors.square().mean().item()

@@ -24,7 +24,9 @@ _AIM = 0.5
 _MOST_IN_FLOAT = 0.5
 
 
-def escalate(graph: Graph, pixels: Pixels, spare: Pixels, max_drop: float) -> Quantized | None:
+def escalate(
+    graph: Graph, pixels: Pixels, spare: Pixels, max_drop: float, *, synthetic: bool = False
+) -> Quantized | None:
     """The cheapest graph expected to lose well under `max_drop`, else the best one found."""
     if len(spare) < _FEWEST_SPARE:
         kept = len(pixels) - min(_FEWEST_SPARE, len(pixels) // 4)
@@ -36,7 +38,7 @@ def escalate(graph: Graph, pixels: Pixels, spare: Pixels, max_drop: float) -> Qu
     def drop(candidate: Quantized) -> float:
         return expected_drop(reference, _logits(candidate.graph, spare))
 
-    prepared = prepare(graph, pixels, _FULL_EFFORT)
+    prepared = prepare(graph, pixels, _FULL_EFFORT, synthetic=synthetic)
     plain = finish(prepared)
     rebuilt, blocks = reconstruct(prepared, plain)
     step = f"Reconstructed the blocks that end at {', '.join(blocks)}, at no cost on the phone."

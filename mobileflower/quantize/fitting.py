@@ -25,7 +25,7 @@ _FEWEST_ROWS_PER_WEIGHT = 0.25
 
 
 def fit_weights(graph: Graph, seen: Observations, pixels: Pixels) -> tuple[Graph, dict[str, float]]:
-    """`graph` has its ranges, and `pixels` are the sampled photos. Returns each layer's error too."""
+    """`graph` has its ranges; `pixels` are the sampled photos. Also gives each layer's error."""
     fitted, errors = [], {}
     tables = {name: a for name, a in activations_by_output(graph).items() if a.output.quantization}
     gates = {table.gate for table in tables.values()}

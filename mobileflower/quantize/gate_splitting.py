@@ -37,9 +37,10 @@ def worthwhile_splits(graph: Graph, seen: Observations, budget: float, payback: 
 
     chosen, variance = [], sum(before.values())
     for name in sorted(candidates, key=lambda name: -savings[name] / costs[name]):
-        if costs[name] <= budget and savings[name] / 2 > payback * costs[name] * variance:
+        remaining = max(variance - savings[name], 0)
+        if costs[name] <= budget and remaining * (1 + payback * costs[name]) ** 2 < variance:
             chosen.append(name)
-            variance, budget = variance - savings[name], budget - costs[name]
+            variance, budget = remaining, budget - costs[name]
     return chosen
 
 

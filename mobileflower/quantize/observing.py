@@ -96,6 +96,22 @@ def observe(graph: Graph, pixels: Pixels, sampled_photos: int) -> Observations:
     return seen
 
 
+def with_headroom(graph: Graph, seen: Observations, factor: float) -> Observations:
+    """As if each photo's extremes were `factor` further out, for when real ones may well be."""
+    widened = {}
+    for name, observed in seen.items():
+        node = graph[name]
+        # A pooled value has one sample to a photo, so its tail is the least known.
+        reach = factor**4 if node.shape[:2] == (1, 1) else factor
+        troughs = observed.troughs.minimum(observed.troughs * reach)
+        wider = replace(
+            observed, troughs=troughs, peaks=observed.peaks.maximum(observed.peaks * reach)
+        )
+        fixed = isinstance(node.op, ops.Shift | ops.Sigmoid)
+        widened[name] = observed if fixed else wider.clamped(ops.bounds_of(node.op))
+    return widened
+
+
 def _through(
     curve: Callable[[torch.Tensor], torch.Tensor], source: Observed, importance: torch.Tensor
 ) -> Observed:

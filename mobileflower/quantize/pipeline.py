@@ -12,7 +12,7 @@ from mobileflower.quantize.equalising import equalise
 from mobileflower.quantize.fitting import fit_weights
 from mobileflower.quantize.gate_splitting import split_gates, worthwhile_splits
 from mobileflower.quantize.legal_scales import legalise
-from mobileflower.quantize.observing import Observations, observe
+from mobileflower.quantize.observing import Observations, observe, with_headroom
 from mobileflower.quantize.placing import place_ranges, separate_unlike_inputs
 from mobileflower.quantize.ranges import Ranges, choose_ranges
 
@@ -28,6 +28,9 @@ class Effort:
 
 
 USUAL_EFFORT = Effort()
+# Fewer photos than this, or made-up ones, fall short of the values that real use brings.
+_ENOUGH_PHOTOS = 96
+_SYNTHETIC_HEADROOM = 1.15
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,18 @@ class Quantized:
         return errors
 
 
-def quantize(graph: Graph, pixels: Pixels) -> Quantized:
-    return finish(prepare(graph, pixels))
+def quantize(graph: Graph, pixels: Pixels, *, synthetic: bool = False) -> Quantized:
+    return finish(prepare(graph, pixels, synthetic=synthetic))
 
 
-def prepare(original: Graph, pixels: Pixels, effort: Effort = USUAL_EFFORT) -> Prepared:
+def prepare(
+    original: Graph, pixels: Pixels, effort: Effort = USUAL_EFFORT, *, synthetic: bool = False
+) -> Prepared:
     graph = separate_unlike_inputs(original)
     seen = observe(graph, pixels, effort.fitting_photos)
+    headroom = _SYNTHETIC_HEADROOM if synthetic else (_ENOUGH_PHOTOS / len(pixels)) ** 0.04
+    if headroom > 1:
+        seen = with_headroom(graph, seen, headroom)
     splits = worthwhile_splits(graph, seen, effort.budget, effort.payback)
     graph, seen = split_gates(graph, seen, splits)  # Before equalising, which it unblocks.
     graph, seen = equalise(graph, seen)  # Before the ranges, which it changes.

@@ -16,7 +16,7 @@ _BLOCK = 64
 
 
 def round_weights(weight: torch.Tensor, covariance: torch.Tensor, rows: int) -> torch.Tensor:
-    """`weight` is `[G, outputs, K]`, in steps. The inputs' `covariance` comes from `rows` samples."""
+    """`weight` is `[G, outputs, K]`, in steps. The inputs' `covariance` is of `rows` samples."""
     count = weight.shape[2]
     order = covariance.diagonal(dim1=1, dim2=2).mean(0).argsort(stable=True)
     lower = torch.linalg.cholesky(

@@ -27,11 +27,13 @@ _INTRODUCED = {
     "SLICE": "1.14 1.14",
     "SOFTMAX": "1.5 1.14",
 }
+# Earlier releases load these files, but 1.15 was seen to give wrong int8 answers.
+_OLDEST_TRUSTED = (2, 3)
 
 
 def oldest_runtime(model: Any) -> str:
     """For a `schema.ModelT`. Another converter's operators count by that converter's own note."""
-    needed = [(1, 5)]
+    needed = [_OLDEST_TRUSTED]
     for code in model.operatorCodes:
         releases = _INTRODUCED.get(operator_name(code), "").split()
         if code.version > len(releases):

@@ -49,8 +49,7 @@ class _Writer:
             case ops.Mul():
                 return self._apply("MUL", inputs, node, schema.MulOptionsT())
             case ops.Shift():
-                offsets = self._offsets(node, op)
-                return self._apply("ADD", [*inputs, offsets], node, schema.AddOptionsT())
+                return self._shift(node, op, inputs[0])
             case ops.Clamp() if node.quantization:
                 return self._apply("QUANTIZE", inputs, node)
             case ops.Clamp():
@@ -120,7 +119,7 @@ class _Writer:
         reach: tuple[int, int],
         stride: tuple[int, int],
     ) -> tuple[int, int]:
-        """The tensor to read and the padding mode. XNNPACK fuses a PAD into its convolution."""
+        """The tensor to read and the padding mode."""
         incoming = self._graph[node.inputs[0]]
         same: list[int] = []
         for length, window, step in zip(incoming.shape, reach, stride, strict=False):
@@ -131,26 +130,50 @@ class _Writer:
         if padding == tuple(same):
             return source, schema.Padding.SAME
 
+        return self._padded(node, source, padding), schema.Padding.VALID
+
+    def _padded(self, node: Node, source: int, padding: ops.Padding) -> int:
+        incoming = self._graph[node.inputs[0]]
         top, bottom, left, right = padding
         height, width, channels = incoming.shape
         shape = (1, height + top + bottom, width + left + right, channels)
-        sides = self._integers(node, "padding", [[0, 0], [top, bottom], [left, right], [0, 0]])
-        padded = self._value(incoming, f"{node.name}/padded", shape)
-        never_negative = ops.bounds_of(incoming.op)[0] == 0
-        if isinstance(node.op, ops.Conv) or never_negative:
-            return self.file.operator("PAD", [source, sides], padded), schema.Padding.VALID
-        lowest = self._like(incoming, f"{node.name}/lowest", np.array([np.finfo("float32").min]))
-        return self.file.operator("PADV2", [source, sides, lowest], padded), schema.Padding.VALID
+        if isinstance(node.op, ops.Conv):
+            # XNNPACK fuses this into the convolution.
+            sides = self._integers(node, "sides", [[0, 0], [top, bottom], [left, right], [0, 0]])
+            padded = self._value(incoming, f"{node.name}/padded", shape)
+            return self.file.operator("PAD", [source, sides], padded)
 
-    def _offsets(self, node: Node, shift: ops.Shift) -> int:
+        # Before a pool it really runs, and whole rows copy six times faster than positions.
+        rows = self._reshape(incoming, f"{node.name}/rows", source, (height, width * channels))
+        sides = self._integers(node, "sides", [[top, bottom], [left * channels, right * channels]])
+        padded = self._value(incoming, f"{node.name}/padded_rows", (shape[1], shape[2] * channels))
+        if ops.bounds_of(incoming.op)[0] == 0:
+            self.file.operator("PAD", [rows, sides], padded)
+        else:
+            lowest = self._like(incoming, f"{node.name}/lowest", np.array([np.finfo("f").min]))
+            self.file.operator("PADV2", [rows, sides, lowest], padded)
+        return self._reshape(incoming, f"{node.name}/padded", padded, shape)
+
+    def _reshape(self, like: Node, name: str, source: int, shape: tuple[int, ...]) -> int:
+        lengths = self.file.constant(f"{name}/shape", np.array(shape, np.int32))
+        return self.file.operator("RESHAPE", [source, lengths], self._value(like, name, shape))
+
+    def _shift(self, node: Node, shift: ops.Shift, source: int) -> int:
         # One constant or a whole row of them: broadcasting three at a time is many times slower.
         row = np.tile(shift.offsets.numpy(), (1, 1, node.shape[1], 1))
-        row = np.array(row.flat[0]) if np.ptp(row) == 0 else row
+        row, name = np.array(row.flat[0]) if np.ptp(row) == 0 else row, f"{node.name}/offsets"
         if node.quantization is None:
-            return self.file.constant(f"{node.name}/offsets", row)
-        return self.file.constant(
-            f"{node.name}/offsets", np.asarray(row + 127).astype(np.int8), scales=1, zero=127
+            return self._apply(
+                "ADD", [source, self.file.constant(name, row)], node, schema.AddOptionsT()
+            )
+        offsets = self.file.constant(
+            name, np.asarray(row + 127).astype(np.int8), scales=1, zero=127
         )
+        shifted = self._apply("ADD", [source, offsets], node, schema.AddOptionsT())
+        if row.ndim:
+            return shifted
+        # It changes nothing, but makes XNNPACK fuse the pair to a table, at a third of the cost.
+        return self.file.operator("QUANTIZE", [shifted], self._value(node, f"{node.name}/table"))
 
     def _hard_swish(self, node: Node, x: int) -> int:
         """XNNPACK refuses an int8 HARD_SWISH, but takes these three and fuses them to one table."""
@@ -179,9 +202,8 @@ class _Writer:
         return tensor
 
     def _softmax(self, last: Node) -> int:
-        shape, logits = (1, last.shape[2]), self._tensors[last.name]
-        flat = self._value(last, "logits", shape)
-        logits = self.file.operator("RESHAPE", [logits, self._integers(last, "shape", shape)], flat)
+        shape = (1, last.shape[2])
+        logits = self._reshape(last, "logits", self._tensors[last.name], shape)
         if last.quantization:
             real = self.file.tensor("float_logits", shape, "float32")
             logits = self.file.operator("DEQUANTIZE", [logits], real)

@@ -1,6 +1,7 @@
 """The passes, in order. Each keeps the float model's probabilities."""
 
 from mobileflower.graph.graph import Graph
+from mobileflower.graph.passes.absorb_slices import absorb_slices
 from mobileflower.graph.passes.centre_logits import centre_logits
 from mobileflower.graph.passes.fold_scales import fold_scales
 from mobileflower.graph.passes.fold_shuffles import fold_shuffles
@@ -11,6 +12,7 @@ PASSES = (
     fold_scales,  # First: a scale can't be folded through a fused clamp.
     fuse_clamps,
     fold_shuffles,  # After the two above, so that shuffles sit right beside convolutions.
+    absorb_slices,  # After fold_shuffles, which makes the slices.
     limit_concats,  # After fold_shuffles, which makes long ones.
     centre_logits,
 )

@@ -1,0 +1,161 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import mobileflower
+from mobileflower.data.kept import kept_photos
+from mobileflower.data.oxford import SPECIES
+from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.runtime.exported import open_exported
+from tests import support
+from tests.support import assert_one_line_error, cli
+
+
+def files_in(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.fixture(scope="module")
+def many_photos(tmp_path_factory):
+    return support.draw_class_folders(tmp_path_factory.mktemp("many") / "unseen", 110, 1000)
+
+
+@pytest.fixture
+def export(tiny_module, photo_folder, tmp_path):
+    def run(module=tiny_module, **options):
+        defaults = {"calibration": photo_folder, "size": 32, "out": tmp_path / "out"}
+        return mobileflower.export(module, **defaults | options)
+
+    return run
+
+
+@pytest.fixture
+def black_photos(tmp_path):
+    (tmp_path / "black").mkdir()
+    for shade in range(8):
+        Image.new("RGB", (40, 40), (shade, 0, 0)).save(tmp_path / "black" / f"{shade}.png")
+    return tmp_path / "black"
+
+
+def test_the_report_matches_what_the_file_does_on_raw_pixels(export, many_photos, tmp_path):
+    report = export(data=many_photos)
+    assert (report.verdict, report.measured_on.photos) == ("passed", 330)
+    assert "330 labelled photos (unseen)" in report.summary
+
+    photos = sorted(many_photos.glob("*/*.jpg"))
+    pixels = np.stack([Preprocessing(32).fit(Image.open(path)) for path in photos])
+    model = open_exported(tmp_path / "out/model.tflite")
+    named = [model.labels[best] for best in model.probabilities(pixels).argmax(1)]
+    top1 = 100 * np.mean(
+        [name == path.parent.name for name, path in zip(named, photos, strict=True)]
+    )
+    assert report.files[0].parity.scores.top1 == pytest.approx(top1) and top1 > 90
+    assert (tmp_path / "out/labels.txt").read_text().split() == list(support.CLASSES)
+
+
+@pytest.mark.parametrize("same_folder_as_data", [False, True])
+def test_the_gate_never_scores_a_calibration_photo(
+    export, photo_folder, tmp_path, same_folder_as_data
+):
+    report = export(data=photo_folder if same_folder_as_data else None)
+    seen = json.loads((tmp_path / "out/verify/seen.json").read_text())["calibration"]
+    scored = {photo.digest() for photo in kept_photos(tmp_path / "out/verify/photos").photos}
+    assert scored and seen and not scored & set(seen)
+    assert report.calibration.photos + report.measured_on.photos == 90
+    assert report.verdict == "inconclusive" and "would decide it" in report.summary
+
+
+def test_a_failed_gate_leaves_the_earlier_export(export, black_photos, photo_folder, tmp_path):
+    export()
+    before = files_in(tmp_path / "out")
+    with pytest.raises(mobileflower.GateFailed) as failure:
+        export(calibration=black_photos, data=photo_folder)
+    assert failure.value.result.files[0].parity.drop.low > 1
+    after = files_in(tmp_path / "out")
+    assert {path.parts[0] for path in after if after[path] != before.get(path)} == {
+        "rejected",
+        ".mobileflower",
+    }
+    assert export(calibration=black_photos, data=photo_folder, max_drop=100).verdict == "passed"
+    assert not (tmp_path / "out/rejected").exists()
+
+
+def test_a_failing_model_is_rescued_unasked(export, tiny_module, many_photos):
+    raised, lowered = nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1)
+    for layer, bias in ((raised, 5000), (lowered, -5000)):
+        nn.init.dirac_(layer.weight), nn.init.constant_(layer.bias, bias)
+    report = export(nn.Sequential(raised, nn.ReLU(), lowered, tiny_module), data=many_photos)
+    assert report.verdict != "failed" and report.files[0].parity.changed < 2
+    assert "in float" in report.recovery[-1]
+    assert (report.layers[0].layer, report.layers[0].kept_in_float) == ("0", True)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_float_files_need_no_calibration(export, photo_folder, precision):
+    report = export(precision=precision, calibration=None, data=photo_folder)
+    assert report.calibration is None and report.measured_on.photos == 90
+    assert report.files[0].parity.changed == 0
+
+
+def test_a_model_without_photos_is_offered_synthetic_ones(export):
+    with pytest.raises(mobileflower.InputError, match="--calibration synthetic"):
+        export(calibration=None)
+    report = export(calibration="synthetic")
+    assert report.verdict == "inconclusive" and "synthetic images" in report.summary
+
+
+def test_labels_in_the_wrong_order_are_refused(export):
+    with pytest.raises(mobileflower.InputError, match="wrong order"):
+        export(labels=support.CLASSES[1:] + support.CLASSES[:1])
+
+
+def test_wrong_preprocessing_is_refused(export):
+    with pytest.raises(mobileflower.InputError, match="--mean and --std"):
+        export(mean=(1, 0, 0), std=(0.01, 1, 1))
+
+
+def test_the_same_input_gives_the_same_bytes(export, export_folder, tmp_path):
+    torch.manual_seed(123)
+    export()
+    assert files_in(tmp_path / "out") == files_in(export_folder)
+    assert not any(
+        str(tmp_path.parent).encode() in data for data in files_in(export_folder).values()
+    )
+
+
+def test_the_built_in_model_exports_with_no_arguments(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli("export", "--target", "tflite", "--json")
+    assert result.exit_code == 0, result.output
+    report = json.loads(result.stdout)
+    assert report["measured_on"]["synthetic"] and report["files"][0]["structure"]["partitions"] == 1
+    assert open_exported(tmp_path / "out/model.tflite").labels == SPECIES
+    assert cli("verify", "out").exit_code == 0
+
+
+def test_bad_arguments_get_one_line(tmp_path, photo_folder):
+    (tmp_path / "file").touch()
+    out = "-o", tmp_path / "out"
+    assert_one_line_error(cli("export", "-o", tmp_path / "file/out"), 2, "Can't write to")
+    assert_one_line_error(cli("export", "-o", photo_folder), 2, "holds other files")
+    assert_one_line_error(cli("export", tmp_path / "absent", *out), 2, "doesn't exist")
+    assert_one_line_error(cli("export", "--calibration", "absent", *out), 2, "doesn't exist")
+    assert_one_line_error(cli("export", "--max-drop", "nan", *out), 2, "0 to 100")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_killed_export_leaves_the_earlier_one_whole(export_folder, tmp_path):
+    out = shutil.copytree(export_folder, tmp_path / "out")
+    command = [sys.executable, "-m", "mobileflower", "export", "-o", out]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr.readline().startswith("Quantizing")
+        process.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+    assert files_in(out) == files_in(export_folder)
