@@ -33,7 +33,7 @@ def unit(inputs, outputs, kernel=1, stride=1, groups=1, activation=nn.ReLU):
 
 
 def shuffled(x, groups=2):
-    count, channels, height, width = x.shape
+    count, _, height, width = x.shape
     return x.view(count, groups, -1, height, width).transpose(1, 2).reshape(x.shape)
 
 

@@ -94,7 +94,7 @@ class Conversion:
         better = escalate(
             self._graph, pixels, spare, max_drop, synthetic=plan.calibrated_on.synthetic
         )
-        return better and self._write_quantized(folder, better)
+        return self._write_quantized(folder, better) if better else None
 
     def write_float_model(self, folder: Path, pixels: Pixels) -> None:
         """The copy that lets `verify` run the float model without PyTorch or the user's code."""

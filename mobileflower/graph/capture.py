@@ -7,7 +7,7 @@ photo's values in Python, such as a branch on them, is an operation that has no 
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
@@ -128,5 +128,5 @@ class _Recorder(TorchDispatchMode):
             frame = frame.f_back
         return self._root
 
-    def _refuse(self, operator: str) -> None:
+    def _refuse(self, operator: str) -> NoReturn:
         raise UnsupportedOperator(operator, self._running_layer())

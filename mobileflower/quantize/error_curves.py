@@ -55,7 +55,7 @@ class ErrorCurve:
             _CLIPPING_PENALTY * np.maximum(m[2] - 2 * m[1] * at_edges + m[0] * at_edges**2, 0)
             for m in (lower, lower[:, -1:] - lower)
         )
-        rounding = weights @ np.square(np.diff(at_edges) / np.diff(edges)) / 12
+        rounding = float(weights @ np.square(np.diff(at_edges) / np.diff(edges))) / 12
         return cls(edges, weights, below, above, rounding, ops.bounds_of(node.op))
 
     def clipping(self, scales: Floats) -> Floats:

@@ -124,7 +124,7 @@ def _on_one_scale(groups: list[Group], exact: Iterable[str] = ()) -> Ranges:
     }
     totals: list[Floats] = [np.sum([errors[name] for name in group], 0) for group in groups]
     best = np.sum([total.min(1) for total in totals], 0).argmin()
-    ranges = {}
+    ranges: Ranges = {}
     for group, total in zip(groups, totals, strict=True):
         # Of the zeros that clip least, the middle one leaves room on both sides.
         tied = np.flatnonzero(total[best] <= total[best].min())

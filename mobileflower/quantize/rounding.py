@@ -31,14 +31,14 @@ def round_weights(weight: torch.Tensor, covariance: torch.Tensor, rows: int) -> 
         start = max(stop - _BLOCK, 0)
         targets = exact[:, start:stop].baddbmm(feedback[:, start:stop, stop:], errors[:, stop:])
         local = errors[:, start:stop]
-        rows = zip(
+        columns = zip(
             targets.split(1, 1),
             feedback[:, start:stop, start:stop].split(1, 1),
             exact[:, start:stop].split(1, 1),
             local.split(1, 1),
             strict=True,
         )
-        for target, shares, original, error in reversed(list(rows)):
+        for target, shares, original, error in reversed(list(columns)):
             torch.sub(original, target.baddbmm(shares, local).round_().clamp_(-127, 127), out=error)
     return (exact - errors).round().mT[:, :, order.argsort()]
 

@@ -44,14 +44,14 @@ def _standard_metadata(description: Description) -> bytes:
         1: f"Raw RGB pixels, 0 to 255, of a photo {fitted} to {size} x {size}.",
         3: {0: _IMAGE_PROPERTIES, 1: {0: _RGB}},
         # Mean 0 and deviation 1, because the graph normalises for itself.
-        4: [{0: _NORMALIZATION_OPTIONS, 1: {0: np.float32([0]), 1: np.float32([1])}}],
-        5: {0: np.float32([255]), 1: np.float32([0])},
+        4: [{0: _NORMALIZATION_OPTIONS, 1: {0: np.array([0], "f4"), 1: np.array([1], "f4")}}],
+        5: {0: np.array([255], "f4"), 1: np.array([0], "f4")},
     }
     probability = {
         0: "probability",
         1: "The probability of each label.",
         3: {0: _FEATURE_PROPERTIES, 1: {}},
-        5: {0: np.float32([1]), 1: np.float32([0])},
+        5: {0: np.array([1], "f4"), 1: np.array([0], "f4")},
         6: [{0: LABELS_FILE, 1: "One label for each output, in order.", 2: _TENSOR_AXIS_LABELS}],
     }
     model = {

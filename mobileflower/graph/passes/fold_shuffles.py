@@ -73,7 +73,7 @@ def _group_by_reader(
     for position, channels in enumerate(needed.values()):
         for channel in channels:
             readers[channel].append(position)
-    moved = {}
+    moved: dict[Channel, Channel] = {}
     for name in {source for source, _ in readers}:
         conv = graph[name].op
         only_viewed = all(reader.name in views for reader in graph.readers[name])
