@@ -5,15 +5,15 @@ from that log needs no plugin, so it works with any build of QEMU.
 """
 
 import re
+import select
+import signal
 import subprocess
-import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from math import ceil
 from pathlib import Path
-from typing import IO
 
 from mobileflower.errors import MissingError
 from mobileflower.phone import processes
@@ -25,6 +25,7 @@ _RUN = b"Trace 0: "
 _TRANSLATION = re.compile(rb"\nIN:.*\n((?:.+\n)+)\n+(Trace 0: .*)")
 _RAW_CODE = re.compile(rb"OBJD-T: (\w+)")
 _PIPE_BYTES = 1 << 20
+_WHO = "The runner under QEMU"
 
 
 def count_instructions(file: Path, emulator: Emulator | None = None) -> int:
@@ -33,27 +34,21 @@ def count_instructions(file: Path, emulator: Emulator | None = None) -> int:
     command = Runner.install(emulator, file).command("count", 1)
     with (
         emulator.launcher() as qemu,
-        tempfile.TemporaryFile("w+") as output,
         subprocess.Popen(
             [*qemu, "-d", "in_asm,exec,nochain", *command],
             bufsize=0,
             stdin=subprocess.DEVNULL,
-            stdout=output,
+            stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         ) as process,
     ):
-        assert process.stderr
-        # The log flows whether or not the runner gets anywhere, so this is a plain deadline.
-        deadline = threading.Timer(emulator.patience, process.kill)
-        deadline.start()
         try:
-            instructions = count_in_log(_chunks(process.stderr))
-            status, late = process.wait(), deadline.finished.is_set()
+            instructions = count_in_log(_log_of(process, emulator.patience))
+            status = process.wait()
         finally:
-            deadline.cancel()
             process.kill()
-    if late:
-        raise processes.stalled("The runner under QEMU", emulator.patience)
+    if status == -signal.SIGKILL:
+        raise processes.stalled(_WHO, emulator.patience)
     if status:
         # Its complaint is lost in the log, so let it fail again without one.
         results(emulator.run(command), "load_ms", file, emulator.info)
@@ -99,12 +94,22 @@ def _whole_entries(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield pending
 
 
-def _chunks(pipe: IO[bytes]) -> Iterator[bytes]:
-    import fcntl  # Not on Windows, where this module must still import.
+def _log_of(process: subprocess.Popen[bytes], seconds: float) -> Iterator[bytes]:
+    # Neither is on Windows, where this module must still import.
+    import fcntl
+    import resource
 
+    pipe = process.stderr
+    assert pipe
+    with suppress(OSError):
+        # An endless loop logs for ever. Limiting processor time spares a run on a busy machine.
+        resource.prlimit(process.pid, resource.RLIMIT_CPU, (ceil(seconds), ceil(seconds)))
     with suppress(OSError):
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    while chunk := pipe.read(_PIPE_BYTES):
+    while select.select([pipe], [], [], seconds)[0]:
+        if not (chunk := pipe.read(_PIPE_BYTES)):
+            return
         yield chunk
         # QEMU writes a line at a time. Waking us for each would take most of its time.
         time.sleep(0.001)
+    raise processes.stalled(_WHO, seconds)

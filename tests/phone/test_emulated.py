@@ -76,6 +76,17 @@ def test_without_qemu(tflite, monkeypatch):
     assert_one_line_error(cli("bench", tflite, "--device", "emulated"), 3, "qemu-user")
 
 
+@slow
+@pytest.mark.parametrize("hang", ["exec sleep 600", "while :; do echo spinning >&2; done"])
+def test_a_count_that_never_ends_is_stopped(tflite, tmp_path, monkeypatch, hang):
+    qemu = tmp_path / "qemu-aarch64"
+    qemu.write_text(f"#!/bin/sh\n{hang}\n")
+    qemu.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("MOBILEFLOWER_DEVICE_TIMEOUT", "1")
+    assert_one_line_error(cli("bench", tflite, "--device", "emulated"), 3, "no progress")
+
+
 def qemu_log(lengths, phases, disassembles):
     """The log of running the numbered blocks in `phases`, with a mark between phases."""
     log, translated = "", set()
