@@ -160,13 +160,10 @@ def _gate(
 
 
 def _falls_short(report: Report) -> bool:
-    """Failed, or undecided with both witnesses beyond the limit."""
+    """Failed, or undecided on real photos with both measures beyond the limit."""
+    if report.verdict != "inconclusive" or report.measured_on.synthetic:
+        return report.verdict == "failed"
     return any(
-        parity.verdict == "failed"
-        or (
-            parity.verdict == "inconclusive"
-            and min(parity.estimated_drop.value, (parity.drop or parity.estimated_drop).value)
-            > report.max_drop
-        )
+        all(each.value > report.max_drop for each in (parity.drop, parity.estimated_drop) if each)
         for parity in (file.parity for file in report.files)
     )

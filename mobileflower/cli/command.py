@@ -38,6 +38,10 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
             except GateFailed as failure:
                 _print(failure.result, summary, as_json)
                 _exit(failure)
+            except KeyboardInterrupt:
+                # Click would exit 1, which means that a gate failed.
+                click.echo("Interrupted.", err=True)
+                sys.exit(130)
             except Exception as error:
                 if debug:
                     raise

@@ -1,6 +1,7 @@
 """The `mobileflower` program."""
 
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -27,6 +28,15 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         return getattr(import_module(f"mobileflower.cli.{cmd_name}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            # Without its context, click prints the one line and not the usage around it.
+            cause = " ".join(error.format_message().split())
+            path = (error.ctx or ctx).command_path
+            raise click.UsageError(f"{cause} See '{path} --help'.") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -149,6 +149,7 @@ def test_bad_arguments_get_one_line(tmp_path, photo_folder):
     assert_one_line_error(cli("export", tmp_path / "absent", *out), 2, "doesn't exist")
     assert_one_line_error(cli("export", "--calibration", "absent", *out), 2, "doesn't exist")
     assert_one_line_error(cli("export", "--max-drop", "nan", *out), 2, "0 to 100")
+    assert cli("export", "--target", "coreml").stderr.count("\n") == 1
     assert not (tmp_path / "out").exists()
 
 
