@@ -43,5 +43,9 @@ def name_maps_near(folder: Path, files: Sequence[str]) -> Iterator[dict[int, str
     folder = folder.resolve()
     for near in (folder, *folder.parents[:2]):
         # An export's own labels.txt names its outputs, not the data that lies near it.
-        if not (near / "report.json").exists():
-            yield from (read_labels(near / file) for file in files if (near / file).is_file())
+        if (near / "report.json").exists():
+            continue
+        for path in (near / file for file in files):
+            spellings = (path, path.with_suffix(path.suffix.upper()))
+            if found := next(filter(Path.is_file, spellings), None):
+                yield read_labels(found)
