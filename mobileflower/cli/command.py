@@ -30,6 +30,8 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
         @functools.wraps(function)
         def run(as_json: bool, debug: bool, **arguments: Any) -> None:
             progress.show()
+            # Left to spin, torch's threads take several times as long on a busy machine.
+            os.environ.setdefault("GOMP_SPINCOUNT", "3000")
             keep_freed_memory()
             collect_rarely()
             try:
