@@ -15,6 +15,7 @@ from mobileflower.exporting.fallback_onnx2tf import find_program
 from mobileflower.exporting.fallback_source import OnnxModel, Source, load_onnx_model
 from mobileflower.runtime.exported import open_exported
 from mobileflower.scoring.gate import estimated_losses
+from mobileflower.scoring.metrics import Probabilities
 from mobileflower.writers.description import Description
 
 __all__ = [
@@ -28,6 +29,8 @@ __all__ = [
 
 _ROUTES = {"tflite": fallback_tflite, "executorch": fallback_executorch, "onnx": fallback_onnx}
 _TRIAL_PHOTOS = 48
+# Typical of a classifier that is right nine times in ten.
+_SHARE_PER_UNIT_OF_MARGIN = 0.1
 
 
 def check_route(source: Source, target: str) -> None:
@@ -54,8 +57,8 @@ def write_by_fallback(
 ) -> str:
     """Write `path`, and return the route's name.
 
-    A route offers its fastest file first. The first that loses under half of `max_drop` on the
-    calibration photos is kept, or else the one that loses least.
+    A route offers its fastest file first. The first that is likely to lose under half of
+    `max_drop` is kept, or else the one that loses least.
     """
     check_route(source, target)
     with tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch:
@@ -80,10 +83,26 @@ def _good_enough(
 ) -> tuple[str, Path]:
     reference, drops = source.probabilities(pixels), {}
     for route, file in offers:
-        answers = open_exported(file).probabilities(pixels)
-        finite = np.isfinite(answers).all()
-        drops[route, file] = estimated_losses(reference, answers).mean() * 100 if finite else 100
+        drops[route, file] = _likely_drop(reference, open_exported(file).probabilities(pixels))
         if drops[route, file] <= limit:
             break
-        progress.note(f"{route}: about {drops[route, file]:.1f} points lost on calibration photos.")
+        progress.note(f"{route} would lose about {drops[route, file]:.1f} points.")
     return min(drops, key=drops.__getitem__)
+
+
+def _likely_drop(reference: Probabilities, answers: Probabilities) -> float:
+    """In points of top-1 on new photos.
+
+    Calibration photos were often trained on, and their answers survive almost any noise. So measure
+    the noise in the margin between the best two logits, too. If a share `d` of new photos lies in
+    each unit of margin, noise of variance `v` costs `d * v / 8`.
+    """
+    if not np.isfinite(answers).all():
+        return 100
+    best_two = np.argsort(reference)[:, -2:]
+    before, after = (
+        np.diff(np.log(np.take_along_axis(each, best_two, 1).clip(1e-30)))
+        for each in (reference, answers)
+    )
+    from_noise = min(_SHARE_PER_UNIT_OF_MARGIN * np.square(after - before).mean() / 8, 1)
+    return 100 * float(max(from_noise, estimated_losses(reference, answers).mean()))

@@ -14,6 +14,11 @@ from mobileflower.writers.description import Description
 from mobileflower.writers.onnx import INPUT, save_with_metadata
 
 _WEIGHTED = ["Conv", "Gemm", "MatMul"]
+# With the operators whose outputs stay unrounded.
+_ROUTES: dict[str, list[str]] = {
+    "ONNX Runtime's quantizer": [],
+    "ONNX Runtime's quantizer, leaving each layer's output in float": _WEIGHTED,
+}
 # The first opset whose DequantizeLinear has a scale for each channel.
 _PER_CHANNEL_OPSET = 13
 
@@ -33,24 +38,27 @@ def offers(
     from onnxruntime import quantization
 
     onnx.save(_upgraded(whole), plain)
-    static, dynamic = folder / "static.onnx", folder / "dynamic.onnx"
-    with silenced():
-        quantization.quantize_static(
-            plain,
-            static,
-            _Feed(calibration),
-            op_types_to_quantize=_WEIGHTED,
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-        )
-    save_with_metadata(onnx.load(static), description, static)
-    yield "ONNX Runtime's quantizer", static
-    with silenced():
-        quantization.quantize_dynamic(plain, dynamic, ["MatMul"], per_channel=True)
-    model = onnx.load(dynamic)
-    if any(node.op_type == "MatMulInteger" for node in model.graph.node):
-        save_with_metadata(model, description, dynamic)
-        yield "ONNX Runtime's quantizer, on the linear layers alone and as it runs", dynamic
+    for number, (route, unrounded) in enumerate(_ROUTES.items()):
+        path = folder / f"{number}.onnx"
+        with silenced():
+            quantization.quantize_static(
+                plain,
+                path,
+                _Feed(calibration),
+                op_types_to_quantize=_WEIGHTED,
+                nodes_to_exclude=_grouped(whole) if unrounded else [],
+                per_channel=True,
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options={"OpTypesToExcludeOutputQuantization": unrounded},
+            )
+        save_with_metadata(onnx.load(path), description, path)
+        yield route, path
+
+
+def _grouped(model: onnx.ModelProto) -> list[str]:
+    """Depthwise convolutions hold few weights, and suffer most from a rounded input."""
+    nodes = model.graph.node
+    return [n.name for n in nodes if any(a.name == "group" and a.i > 1 for a in n.attribute)]
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -93,8 +93,10 @@ class _Writer:
         return self.file.node(kind, self._value(node), bounds, input1_id=a, input2_id=b)
 
     def _offsets(self, node: Node, shift: ops.Shift) -> int:
-        # A whole row of constants: broadcasting three at a time costs far more.
-        row = np.tile(shift.offsets.numpy(), (1, 1, node.shape[1], 1))
+        offsets = shift.offsets.numpy()
+        # One number joins the input's lookup table. Otherwise a whole row of constants:
+        # broadcasting three at a time costs far more.
+        row = offsets[:1] if np.ptp(offsets) == 0 else np.tile(offsets, (1, 1, node.shape[1], 1))
         if node.quantization is None:
             return self.file.constant(row)
         return self.file.constant((row + 127).astype(np.int8), Quantization(1, 127))
