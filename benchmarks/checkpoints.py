@@ -3,9 +3,11 @@
 Each is a frozen ImageNet backbone from timm with a linear head, saved as a plain timm state dict.
 
     python benchmarks/checkpoints.py PHOTOS FOLDER NETWORK...
+    python benchmarks/checkpoints.py PHOTOS FOLDER --run RUN
 
 FOLDER gets NETWORK.safetensors, labels.txt, calibration/ (128 of the photos that the heads were
-fitted to) and test/ (class folders of photos that played no other part).
+fitted to) and test/ (class folders of photos that played no other part). With `--run`, the backbone
+is that run's, and the test photos are those that it never saw.
 """
 
 import argparse
@@ -13,7 +15,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
@@ -24,7 +25,10 @@ from mobileflower.data.photos import PhotoSet
 from mobileflower.data.preprocessing import Preprocessing
 from mobileflower.data.splits import split
 from mobileflower.memory import keep_freed_memory
-from mobileflower.models.classifier import normalised
+from mobileflower.models.catalogue import build, head_of
+from mobileflower.models.classifier import Classifier, normalised
+from mobileflower.models.runs import load_run
+from mobileflower.models.signatures import architectures_like
 
 WEIGHTS = {
     "mobilenetv2_100": "ra_in1k",
@@ -48,19 +52,21 @@ def fitting_and_test(data: Path) -> tuple[PhotoSet, PhotoSet]:
     return PhotoSet(photos, dataset.classes, dataset.name), dataset.splits["test"]
 
 
+def seen_and_unseen(data: Path, run: Classifier) -> tuple[PhotoSet, PhotoSet]:
+    photos = open_dataset(data).everything
+    seen = np.array([photo.digest() in run.trained_on for photo in photos.photos])
+    return photos.subset(np.flatnonzero(seen)), photos.subset(np.flatnonzero(~seen))
+
+
 @torch.no_grad()
-def fitted(network: str, photos: PhotoSet) -> torch.nn.Module:
-    name = f"{network}.{WEIGHTS[network]}"
-    module = timm.create_model(name, pretrained=True, num_classes=len(photos.classes)).eval()
-    preprocessing = Preprocessing()
-    features = []
+def fit_head(module: torch.nn.Module, photos: PhotoSet) -> None:
+    preprocessing, head, features = Preprocessing(), head_of(module), []
+    head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
     for pixels in pixel_batches(photos.photos, preprocessing, batch=8):
-        maps = module.forward_features(normalised(torch.tensor(pixels), preprocessing))
-        features.append(module.forward_head(maps, pre_logits=True))
-    head = LogisticRegression(max_iter=300).fit(torch.cat(features).numpy(), photos.labels)
-    module.get_classifier().weight.copy_(torch.tensor(head.coef_))
-    module.get_classifier().bias.copy_(torch.tensor(head.intercept_))
-    return module
+        module(normalised(torch.tensor(pixels), preprocessing))
+    fitted = LogisticRegression(max_iter=300).fit(torch.cat(features).numpy(), photos.labels)
+    head.weight.copy_(torch.tensor(fitted.coef_))
+    head.bias.copy_(torch.tensor(fitted.intercept_))
 
 
 def write_photos(fitting: PhotoSet, test: PhotoSet, folder: Path) -> None:
@@ -79,16 +85,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("networks", nargs="+", choices=WEIGHTS)
+    parser.add_argument("networks", nargs="*", help=", ".join(WEIGHTS))
+    parser.add_argument("--run", type=Path)
     arguments = parser.parse_args()
     keep_freed_memory()
-    fitting, test = fitting_and_test(arguments.photos)
+    if arguments.run:
+        run = load_run(arguments.run)
+        fitting, test = seen_and_unseen(arguments.photos, run)
+        name = architectures_like(run.module.state_dict())[0].partition(":")[2]
+        modules = {name: run.module}
+    else:
+        fitting, test = fitting_and_test(arguments.photos)
+        modules = {
+            name: build(f"timm:{name}.{WEIGHTS[name]}", len(fitting.classes), pretrained=True)
+            for name in arguments.networks
+        }
     arguments.folder.mkdir(parents=True, exist_ok=True)
     write_photos(fitting, test, arguments.folder)
-    for network in arguments.networks:
-        path = arguments.folder / f"{network}.safetensors"
-        save_file(fitted(network, fitting).state_dict(), path)
-        print(path, flush=True)
+    for name, module in modules.items():
+        fit_head(module, fitting)
+        weights = {key: tensor.contiguous() for key, tensor in module.state_dict().items()}
+        save_file(weights, arguments.folder / f"{name}.safetensors")
 
 
 if __name__ == "__main__":
