@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,6 @@ from mobileflower.android.generated import (
 )
 from mobileflower.android.plan import Plan
 from mobileflower.data.decoding import open_photo
-from mobileflower.data.preprocessing import Pixels, Preprocessing
 from mobileflower.data.splits import balanced_sample
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import ExportFolder
@@ -74,7 +73,7 @@ class ModelAssets:
         size = self.export.preprocessing.size
         # One side to shrink and one to enlarge, so that the app's resize has work to do.
         upright = [open_photo(photo).resize((size * 5 // 4, size * 7 // 8)) for photo in sample]
-        pixels = np.stack([app_pixels(image, self.export.preprocessing) for image in upright])
+        pixels = np.stack([self.export.preprocessing.fit(image) for image in upright])
         scores = open_exported(self.export.files[self.target]).probabilities(pixels)
         # A near-tie swings with a processor's rounding, and would fail a sound app.
         chosen = np.argsort(-scores.max(axis=1), kind="stable")[:_REFERENCE_PHOTOS]
@@ -94,16 +93,6 @@ class ModelAssets:
         file = self.export.files[self.target]
         content = file.read_bytes()
         return f"{self.folder}/{data_name('model', file.suffix, content)}", content
-
-
-def app_pixels(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
-    """Exactly what the wrapper computes: `fit`, with the horizontal pass first.
-
-    Pillow takes its passes in whichever order is quicker, which can move a pixel by one level.
-    """
-    image, size = image.crop(preprocessing.box(image)), preprocessing.size
-    narrowed = image.resize((size, image.height), Image.Resampling.BILINEAR)
-    return replace(preprocessing, resize="stretch").fit(narrowed)
 
 
 def assets_folder(name: str) -> str:

@@ -17,7 +17,6 @@ from PIL import Image
 from platformdirs import user_cache_path
 
 import mobileflower
-from mobileflower.android.model_assets import app_pixels
 from mobileflower.data.colour import flattened
 from mobileflower.data.preprocessing import Preprocessing
 from mobileflower.runtime.exported import open_exported
@@ -108,8 +107,7 @@ class App:
             expected = preprocessing.fit(upright)
             [encoded] = self.ask("resize", rotation)
             given = np.frombuffer(b64decode(encoded), np.uint8).reshape(expected.shape)
-            assert np.abs(given - expected.astype(int)).max() <= 1, (image.size, rotation)
-            np.testing.assert_array_equal(given, app_pixels(upright, preprocessing))
+            np.testing.assert_array_equal(given, expected, f"{image.size} at {rotation}°")
 
     def classify(self, rotation, top):
         pairs = (line.split() for line in self.ask("classify", rotation, top))
