@@ -5,7 +5,7 @@ from collections.abc import Generator
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from mobileflower import progress
 from mobileflower.data.preprocessing import Pixels
@@ -17,8 +17,8 @@ from mobileflower.writers.description import Description
 
 _ROUTES = {
     "int8": {
-        "static": "ExecuTorch's quantizer",
-        "dynamic": "ExecuTorch's quantizer, on the linear layers alone and as it runs",
+        "whole": "ExecuTorch's quantizer",
+        "dense": "ExecuTorch's quantizer, on the dense layers before the head",
     },
     "float32": {"float": "ExecuTorch's lowering"},
 }
@@ -27,7 +27,7 @@ _ROUTES = {
 class _FromPixels(nn.Module):
     def __init__(self, source: Classifier) -> None:
         super().__init__()
-        self.network = copy.deepcopy(source.module).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network = copy.deepcopy(source.module).to(memory_format=torch.contiguous_format)
         self.mean = nn.Buffer(torch.tensor(source.preprocessing.mean).view(1, 3, 1, 1) * 255)
         self.std = nn.Buffer(torch.tensor(source.preprocessing.std).view(1, 3, 1, 1) * 255)
 
@@ -66,7 +66,7 @@ def _lower(module: nn.Module, method: str, calibration: Pixels, description: Des
     example = (torch.zeros(1, size, size, 3, dtype=torch.uint8),)
     program = torch.export.export(module, example)
     if method != "float":
-        quantized = _quantize(program.module(), method == "dynamic", calibration)
+        quantized = _quantize(program.module(), method == "dense", calibration)
         program = torch.export.export(quantized, example)
     facts = {"get_labels": list(description.labels), "get_metadata": description.metadata_json()}
     lowered = to_edge_transform_and_lower(
@@ -75,22 +75,28 @@ def _lower(module: nn.Module, method: str, calibration: Pixels, description: Des
     return bytes(lowered.to_executorch().buffer)
 
 
-def _quantize(module: nn.Module, dynamic: bool, calibration: Pixels) -> nn.Module:
+def _quantize(module: fx.GraphModule, dense_only: bool, calibration: Pixels) -> nn.Module:
     from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
         XNNPACKQuantizer,
         get_symmetric_quantization_config,
     )
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    settings = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=dynamic)
-    quantizer = XNNPACKQuantizer()
-    if dynamic:
-        quantizer.set_operator_type(torch.ops.aten.linear.default, settings)
-    else:
-        quantizer.set_global(settings)
+    quantizer = XNNPACKQuantizer().set_global(
+        get_symmetric_quantization_config(is_per_channel=True)
+    )
+    if dense_only:
+        chosen = {node.name for node in _dense_layers(module.graph)[:-1]}
+        quantizer.set_filter_function(lambda node: node.op == "get_attr" or node.name in chosen)
     observed = prepare_pt2e(module, quantizer)
     with torch.no_grad():
-        for photo in torch.tensor(calibration[:1] if dynamic else calibration).split(1):
+        for photo in torch.tensor(calibration).split(1):
             observed(photo)
     converted: nn.Module = convert_pt2e(observed)
     return converted
+
+
+def _dense_layers(graph: fx.Graph) -> list[fx.Node]:
+    """They hold nearly all of the weights and the work, and bear rounding best."""
+    weighted = (torch.ops.aten.linear.default, torch.ops.aten.conv2d.default)
+    return [node for node in graph.nodes if node.target in weighted and node.args[6:] in ((), (1,))]

@@ -31,7 +31,7 @@ def find_program() -> str:
 def convert(folder: Path, options: Sequence[str], precision: str) -> None:
     """Convert `folder/model.onnx` into `folder/converted/`, up to the file of this precision."""
     program = Path(find_program()).absolute()
-    command = [program, "-i", "model.onnx", "-o", "converted", "-tb", "tf_converter", *options]
+    command = [str(program), "-i", "model.onnx", "-o", "converted", "-tb", "tf_converter", *options]
     # It calls onnxsim, which is installed beside it.
     path = os.pathsep.join([str(program.resolve().parent), os.environ.get("PATH", "")])
     environment = {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": ""}

@@ -131,7 +131,7 @@ def with_pixels_and_softmax(
     for taken in (INPUT, OUTPUT):
         _rename(graph, taken, f"network_{taken}")
     for name, values in (("pixel_mean", preprocessing.mean), ("pixel_std", preprocessing.std)):
-        graph.initializer.append(numpy_helper.from_array(np.float32(values) * 255, name))
+        graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32) * 255, name))
     before = [
         helper.make_node("Cast", [INPUT], ["pixel_floats"], to=TensorProto.FLOAT),
         helper.make_node("Sub", ["pixel_floats", "pixel_mean"], ["pixel_centred"]),

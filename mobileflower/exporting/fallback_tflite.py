@@ -36,7 +36,7 @@ def offers(
         [] if is_channels_first(network) else ["-kat", NORMALISED]
     )
     if description.precision == "int8":
-        mean, std = np.float32(source.preprocessing.mean), np.float32(source.preprocessing.std)
+        mean, std = np.array([source.preprocessing.mean, source.preprocessing.std], np.float32)
         np.save(folder / "calibration.npy", (calibration / np.float32(255) - mean) / std)
         options += ["-oiqt", "-cind", NORMALISED, "calibration.npy", "0", "1"]
     progress.note("Converting with onnx2tf, which takes a minute or two.")
@@ -68,7 +68,7 @@ def _keep_contract(model: Any, description: Description) -> None:
     shape = (1, preprocessing.size, preprocessing.size, 3)
     # Whole rows of constants, since broadcasting three at a time is slow.
     mean, std = (
-        np.tile(np.float32(values), (1, 1, preprocessing.size, 1))
+        np.tile(np.array(values, np.float32), (1, 1, preprocessing.size, 1))
         for values in (preprocessing.mean, preprocessing.std)
     )
     pixels = file.tensor("image", shape, "uint8", scales=1)

@@ -49,7 +49,7 @@ def load_classifier(
         found = _from_checkpoint(path, arch, labels, classes, overrides)
     else:
         found = _relabelled(_from_run(path, arch, overrides), labels)
-    found.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    found.module.to(memory_format=torch.channels_last)
     return found
 
 

@@ -103,7 +103,9 @@ class _Writer:
             case ops.Concat():
                 return self._apply("Concat", *inputs, axis=1)
             case ops.Slice():
-                bounds = (self._constant(np.int64([value])) for value in (op.start, op.stop, 1))
+                bounds = (
+                    self._constant(np.array([value], np.int64)) for value in (op.start, op.stop, 1)
+                )
                 return self._apply("Slice", *inputs, *bounds)
         return self._apply(_PLAIN[type(op)], *inputs)
 

@@ -35,7 +35,7 @@ class Subgraph:
         return self._define(shape, "qint8", _per_tensor(quantization.scale, quantization.zero))
 
     def constant(self, values: NDArray[Any], quantization: Quantization | None = None) -> int:
-        parameters = quantization and _per_tensor(quantization.scale, quantization.zero)
+        parameters = _per_tensor(quantization.scale, quantization.zero) if quantization else None
         return self._define(values.shape, _TYPES[values.dtype.name], parameters, data=values)
 
     def per_channel(self, values: NDArray[Any], scales: NDArray[np.float32], axis: int) -> int:
@@ -45,7 +45,7 @@ class Subgraph:
         return self._define(values.shape, kind, parameters, data=values)
 
     def node(
-        self, kind: str, output: int, bounds: ops.Bounds = ops.UNBOUNDED, **fields: Any
+        self, kind: str, output: int, bounds: ops.Bounds = ops.UNBOUNDED, /, **fields: Any
     ) -> int:
         """Append a node, and return its output."""
         node = {"xnode_union_type": f"XNN{kind}", "xnode_union": {**fields, "output_id": output}}
