@@ -100,7 +100,7 @@ def train(
         student = plan.student(parts.classes, seed)
         progress.note(
             f"Training {student.arch} with the {plan.name} recipe on {len(parts.train):,} photos "
-            f"of {len(parts.classes):,} classes, on {hardware.device.type}."
+            f"of {len(parts.classes):,} classes, on {hardware}."
         )
         tutor = None
         if distillation:
@@ -114,7 +114,7 @@ def train(
         checkpoints = Checkpoints(out, settings, hardware)
         checkpoints.begin(resume)
         trainer = Trainer(parts, tutor, seed, hardware, checkpoints)
-        outcome = trainer.train(student, plan.recipe)
+        outcome = trainer.train(student, plan)
         answers = trainer.probabilities(student, parts.held_out).numpy()
 
     result = TrainResult(

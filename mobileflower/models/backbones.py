@@ -22,10 +22,17 @@ def from_timm(
     if known and known.fixed_input_size:
         options["img_size"] = size
     if weights:
+        state = read_checkpoint(weights).weights
         # timm keeps the file's head only if it believes that the class counts agree.
-        overlay = {"state_dict": read_checkpoint(weights).weights, "num_classes": -1}
+        overlay = {"state_dict": dict(state), "num_classes": -1}
         with _fitting(weights, name):
-            return timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
+            module = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
+            # timm would leave the layers that the file lacks at random, with only a log line.
+            head = vars(module)["pretrained_cfg"]["classifier"]
+            for key, _ in module.named_parameters():
+                if key not in state and not key.startswith(head):
+                    raise KeyError(key)
+        return module
     if not pretrained:
         return timm.create_model(name, **options)
     with _downloading(name):

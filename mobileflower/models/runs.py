@@ -72,5 +72,5 @@ def load_run(folder: Path) -> Classifier:
             f"{folder} is damaged: {_WEIGHTS}, {_TRAINED_ON} or {DESCRIPTION} is missing, cut "
             "short or from another run. Copy the folder again, or train again."
         ) from error
-    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    module.to(memory_format=torch.channels_last)
     return Classifier(module, arch, labels, preprocessing, trained_on=trained_on, **photos)

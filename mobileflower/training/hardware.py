@@ -19,6 +19,9 @@ class Hardware:
     rank: int = 0
     processes: int = 1
 
+    def __str__(self) -> str:
+        return self.device.type + (f" in {self.processes} processes" if self.processes > 1 else "")
+
     @property
     def leads(self) -> bool:
         """Only one process writes files."""

@@ -1,5 +1,6 @@
 """Fitting a linear head to features that were computed once."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,6 +18,8 @@ from mobileflower.training.recipes import Phase
 # Features are centred and scaled to this length, so that one learning rate suits every backbone.
 _LENGTH = 16.0
 _EPOCHS_WITHOUT_VALIDATION = 30
+# A small set's epoch is a step or two, and its few validation photos can't be trusted to stop it.
+_FEWEST_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,11 @@ def fit_head(
     head: nn.Linear, train: Examples, validation: Examples | None, phase: Phase, seed: int
 ) -> list[Epoch]:
     """Train `head` until its validation loss stops falling."""
+    fewest = _fewest_epochs(train, phase)
     if validation is None:
-        phase = replace(phase, epochs=min(phase.epochs, _EPOCHS_WITHOUT_VALIDATION))
+        phase = replace(phase, epochs=min(phase.epochs, max(_EPOCHS_WITHOUT_VALIDATION, fewest)))
+    elif phase.patience:
+        phase = replace(phase, patience=max(phase.patience, fewest))
     return _fit(head, train, validation, phase, seed)
 
 
@@ -79,7 +85,12 @@ def refit_head(
     head: nn.Linear, examples: Examples, history: Sequence[Epoch], phase: Phase, seed: int
 ) -> None:
     """Train again on more photos, for as many epochs as validation found best."""
-    _fit(head, examples, None, replace(phase, epochs=best_epoch(history)), seed)
+    epochs = min(max(best_epoch(history), _fewest_epochs(examples, phase)), phase.epochs)
+    _fit(head, examples, None, replace(phase, epochs=epochs), seed)
+
+
+def _fewest_epochs(examples: Examples, phase: Phase) -> int:
+    return math.ceil(_FEWEST_STEPS / math.ceil(len(examples.labels) / phase.batch))
 
 
 def _fit(

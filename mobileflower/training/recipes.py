@@ -80,7 +80,7 @@ RECIPES = {
             Phase(
                 "distilled",
                 15,
-                2e-3,
+                1.5e-3,
                 32,
                 "one_cycle",
                 weight_decay=0.05,
@@ -89,7 +89,7 @@ RECIPES = {
             ),
         ),
         Augmentation(smallest_crop=0.3, flip=True, jitter=0.15),
-        Distillation("dinov2_small", temperature=2, alpha=0.5, feature_weight=8),
+        Distillation("dinov2_small", temperature=2, alpha=0.5, feature_weight=16),
         size=160,
     ),
 }

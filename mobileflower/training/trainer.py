@@ -18,7 +18,8 @@ from mobileflower.training.head import Examples, fit_head, refit_head
 from mobileflower.training.loop import Epoch, fit
 from mobileflower.training.partition import Partition
 from mobileflower.training.photo_lesson import PhotoLesson
-from mobileflower.training.recipes import Phase, Recipe
+from mobileflower.training.plan import Plan
+from mobileflower.training.recipes import Phase
 from mobileflower.training.scores import Scores, scores_of
 from mobileflower.training.teacher import Teacher, labels_of
 
@@ -40,9 +41,9 @@ class Trainer:
     hardware: Hardware
     checkpoints: Checkpoints
 
-    def train(self, student: Classifier, recipe: Recipe) -> Outcome:
+    def train(self, student: Classifier, plan: Plan) -> Outcome:
         """Leave `student` holding the best candidate. Held-out photos play no part."""
-        outcome, module = Outcome(), student.module
+        outcome, module, recipe = Outcome(), student.module, plan.recipe
         states, answers, trainable = {}, {}, {}
 
         def record(phase: Phase, trained: torch.nn.Module, probabilities: torch.Tensor) -> None:
@@ -69,7 +70,7 @@ class Trainer:
             if train:
                 lesson.align(train.features)
             for phase in recipe.phases:
-                outcome.history += self.teach(lesson, phase)
+                outcome.history += self.teach(lesson, phase, pretrained=not plan.from_scratch)
                 record(phase, module, self.probabilities(student, self.parts.validation))
 
         outcome.chosen = next(reversed(states))
@@ -92,8 +93,10 @@ class Trainer:
         checking = Examples(features[len(train) :], labels_of(validation)) if validation else None
         return Examples(features[: len(train)], labels_of(train)), checking
 
-    def teach(self, lesson: PhotoLesson, phase: Phase) -> list[Epoch]:
+    def teach(self, lesson: PhotoLesson, phase: Phase, pretrained: bool = True) -> list[Epoch]:
         lesson.begin(phase)
+        if pretrained and phase.trains == "all":
+            lesson.adopt_statistics(self.seed)
         return fit(lesson, phase, self.seed, self.hardware, self.checkpoints)
 
     def probabilities(self, student: Classifier, photos: PhotoSet) -> torch.Tensor:

@@ -1,0 +1,176 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import mobileflower
+from mobileflower.data.decoding import load_pixels
+from mobileflower.models.runs import load_run
+from tests.support import CLASSES, assert_one_line_error, cli, draw_class_folders
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+def weights_of(result):
+    return load_file(result.run / "model.safetensors")
+
+
+def changed_since(file, result):
+    before = load_file(file)
+    return {k for k, t in weights_of(result).items() if not torch.equal(t, before[k])}
+
+
+def test_head_recipe_trains_the_head_alone(head_run, tiny):
+    assert changed_since(tiny["weights"], head_run) == {"classifier.weight", "classifier.bias"}
+    assert head_run.trainable_parameters == (256 + 1) * 3 < head_run.parameters
+    assert head_run.held_out.top1 >= 0.85
+    assert {"curves.png", "example.jpg"} <= {file.name for file in head_run.run.iterdir()}
+
+
+def test_a_moved_run_holds_its_photos_and_gives_the_reported_score(head_run, tmp_path):
+    moved = load_run(shutil.copytree(head_run.run, tmp_path / "moved"))
+    assert moved.labels == CLASSES
+    assert {photo.digest() for photo in moved.calibration.photos} <= moved.trained_on
+    assert not {photo.digest() for photo in moved.held_out.photos} & moved.trained_on
+    assert len(moved.trained_on) + len(moved.held_out) == 90
+    answers = moved.probabilities(load_pixels(moved.held_out.photos, moved.preprocessing))
+    top1 = np.mean(answers.argmax(1) == moved.held_out.labels)
+    assert top1 == pytest.approx(head_run.held_out.top1, abs=0.06)
+    for text in (tmp_path / "moved").rglob("*.json"):
+        assert str(tmp_path.parent) not in text.read_text()
+
+
+def test_a_run_exports_and_passes_the_gate(head_run, tmp_path):
+    result = cli("export", head_run.run, "--target", "tflite", "-o", tmp_path / "out")
+    assert result.exit_code == 0, result.output
+    assert (tmp_path / "out/labels.txt").read_text().split() == list(CLASSES)
+
+
+def test_the_same_seed_gives_the_same_bytes(head_run, photo_folder, tiny, tmp_path):
+    options = [word for name, value in tiny.items() for word in (f"--{name}", value)]
+    result = cli("train", photo_folder, *options, "--recipe", "head", "-o", tmp_path, "--json")
+    assert json.loads(result.stdout)["photos"]["held_out"] == 18
+    for name in ("model.safetensors", "training.json", "run.json", "held_out/00000.jpg"):
+        assert (tmp_path / name).read_bytes() == (head_run.run / name).read_bytes()
+
+
+def test_two_phases_keep_batchnorm_frozen_and_choose_by_loss(photo_folder, tiny, tmp_path):
+    result = mobileflower.train(photo_folder, tmp_path, recipe="finetune", epochs=2, **tiny)
+    assert list(result.validation) == ["frozen head", "fine-tuned", "equal blend"]
+    head, tuned, blend = (scores.log_loss for scores in result.validation.values())
+    assert tuned < blend < head
+    assert result.chosen == "fine-tuned"
+    changed = changed_since(tiny["weights"], result)
+    assert "conv_stem.weight" in changed
+    assert not [name for name in changed if "bn" in name]
+
+
+def test_held_out_photos_play_no_part(tiny, tmp_path):
+    def trained(name, first_seed):
+        draw_class_folders(tmp_path / name / "train", 8)
+        draw_class_folders(tmp_path / name / "val", 2, first_seed=first_seed)
+        out = tmp_path / f"{name}-run"
+        return mobileflower.train(tmp_path / name, out, recipe="full", epochs=2, **tiny)
+
+    one, other = trained("one", 100), trained("other", 200)
+    assert one.photos["held_out"] == 6
+    assert one.photos["training"] + one.photos["validation"] == 24
+    assert one.held_out != other.held_out
+    torch.testing.assert_close(weights_of(one), weights_of(other), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("recipe", ["distill", "cadnet"])
+def test_a_student_with_no_use_for_labels_learns_from_its_teacher(
+    recipe, head_run, photo_folder, tiny, tmp_path
+):
+    result = mobileflower.train(
+        photo_folder,
+        tmp_path,
+        arch=tiny["arch"],
+        size=32,
+        from_scratch=True,
+        recipe=recipe,
+        teacher=head_run.run,
+        alpha=1,
+        epochs=10,
+        batch=16,
+        learning_rate=5e-3,
+    )
+    assert result.teacher == tiny["arch"]
+    assert result.held_out.top1 >= 0.8
+
+
+def test_named_teacher_and_unlabelled_photos(photo_folder, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("mobileflower.training.teacher._LARGEST_SIZE", 32)
+    extra = draw_class_folders(tmp_path / "extra", 4, first_seed=500)
+    shutil.copytree(photo_folder / "poppy", extra / "copies")
+    teacher = {"teacher": tiny["arch"], "teacher_weights": tiny["weights"]}
+    result = mobileflower.train(
+        photo_folder, tmp_path / "run", epochs=1, unlabelled=extra, **teacher, **tiny
+    )
+    assert result.recipe == "distill"
+    assert result.photos["unlabelled"] == 12
+    assert result.validation["teacher"].top1 > 0.6
+    assert len(load_run(result.run).trained_on) == 72 + 12
+
+
+def test_photos_that_the_teacher_saw_are_not_held_out(head_run, photo_folder, tiny, tmp_path):
+    result = mobileflower.train(
+        photo_folder, tmp_path, teacher=head_run.run, epochs=1, seed=1, **tiny
+    )
+    kept, seen = load_run(result.run).held_out, load_run(head_run.run).trained_on
+    assert 0 < len(kept) < 18
+    assert not {photo.digest() for photo in kept.photos} & seen
+
+
+def test_two_photos_a_class_are_enough(tiny, tmp_path):
+    photos = draw_class_folders(tmp_path / "few", 2)
+    result = mobileflower.train(photos, tmp_path / "run", recipe="head", split=(1, 0, 0), **tiny)
+    assert result.held_out is None
+    assert result.history[-1].top1 == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        (["--arch", "mobilenet"], "no architecture 'mobilenet'"),
+        (["--arch", "timm:resnet188"], "Try timm:resnet18"),
+        (["--arch", "timm:hf-hub:someone/model"], "timm has no classifier"),
+        (["--recipe", "best"], "no recipe 'best'"),
+        (["--epochs", "0"], "--epochs is 0"),
+        (["--learning-rate", "nan"], "--learning-rate is nan"),
+        (["--split", "80-20"], "such as 70/10/20"),
+        (["--split", "0/50/50"], "Only the last two may be zero"),
+        (["--seed", "-1"], "--seed is -1"),
+        (["--weights", "absent.pt"], "isn't a file of weights"),
+        (["--recipe", "head", "--teacher", "dinov2_small"], "has no teacher"),
+        (["--recipe", "head", "--unlabelled", "."], "need a teacher"),
+        (["--arch", "timm:test_efficientnet", "--from-scratch", "--teacher", "absent"], "neither"),
+    ],
+)
+def test_bad_options(options, phrase, photo_folder, tmp_path):
+    assert_one_line_error(cli("train", photo_folder, *options, "-o", tmp_path / "run"), 2, phrase)
+    assert not (tmp_path / "run").exists()
+
+
+def test_photos_without_classes_are_refused(photo_folder, tmp_path):
+    result = cli("train", photo_folder / "poppy", "-o", tmp_path)
+    assert_one_line_error(result, 2, "two or more")
+
+
+def test_an_earlier_run_is_not_overwritten(head_run, photo_folder):
+    for options in ([], ["--resume"]):
+        result = cli("train", photo_folder, "-o", head_run.run, *options)
+        assert_one_line_error(result, 2, "an earlier run", "--overwrite")
+
+
+def test_a_failed_download_never_becomes_random_weights(photo_folder, tmp_path, monkeypatch):
+    def offline(*arguments, **options):
+        raise OSError("no network")
+
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
+    result = cli("train", photo_folder, "--arch", "shufflenet_v2", "-o", tmp_path)
+    assert_one_line_error(result, 3, "--weights")

@@ -1,0 +1,111 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mobileflower
+from mobileflower import GateFailed, MissingError
+from mobileflower.api import tune as api
+from mobileflower.models.runs import load_run
+from mobileflower.training import search
+from mobileflower.training.selection import Goal, Trial
+from tests.support import assert_one_line_error, cli
+
+trials = st.lists(
+    st.builds(
+        Trial,
+        st.just("net"),
+        st.integers(32, 224),
+        st.floats(1, 100),
+        st.integers(0, 9),
+        st.floats(0, 1),
+        st.floats(0, 5),
+    ),
+    min_size=1,
+    unique_by=lambda trial: trial.size,
+)
+
+
+@pytest.fixture(autouse=True)
+def no_phone(monkeypatch):
+    def refuse(choice):
+        raise MissingError("No phone is connected.")
+
+    monkeypatch.setattr("mobileflower.phone.adb.choose", refuse)
+
+
+@pytest.fixture
+def options(head_run, tiny, monkeypatch):
+    monkeypatch.setattr(api, "find_qemu", lambda: None)
+    monkeypatch.setattr(search, "_MOST_EPOCHS", 1)
+    monkeypatch.setattr(search, "_CALIBRATION_PHOTOS", 6)
+    return {"archs": [tiny["arch"]], "weights": tiny["weights"], "teacher": head_run.run}
+
+
+def test_a_killed_search_resumes_and_writes_a_run(photo_folder, options, tmp_path, killed_after):
+    options |= {"sizes": [48, 32], "max_drop": 100}
+    with killed_after(12):
+        mobileflower.tune(photo_folder, tmp_path, **options)
+    with killed_after(17, expected=False):
+        result = mobileflower.tune(photo_folder, tmp_path, resume=True, **options)
+
+    assert result.unit == "multiply-adds"
+    assert sorted((t.size, t.epochs) for t in result.trials) == [
+        (size, epochs) for size in (32, 48) for epochs in (0, 1, 2)
+    ]
+    assert result.chosen.size == load_run(tmp_path).preprocessing.size == 32
+    assert result.held_out.top1 > 0.6
+    assert len(json.loads((tmp_path / "tuning.json").read_text())["trials"]) == 6
+    assert (tmp_path / "tuning.png").exists()
+
+
+def test_a_phone_times_candidates_and_none_may_fit(photo_folder, options, tmp_path, monkeypatch):
+    phone = SimpleNamespace(info=SimpleNamespace(name="Pixel", serial="abc"))
+    row = SimpleNamespace(timing=SimpleNamespace(typical_ms=2.5))
+    monkeypatch.setattr(api, "open_devices", lambda choice: [phone])
+    monkeypatch.setattr(api, "bench", lambda *_, **__: SimpleNamespace(measurements=[row]))
+    with pytest.raises(GateFailed, match=r"2\.5 milliseconds on one thread of Pixel") as failure:
+        mobileflower.tune(photo_folder, tmp_path, max_ms=2, sizes=[32, 64], **options)
+    assert [trial.size for trial in failure.value.result.trials] == [32]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_time_limit_needs_a_phone(photo_folder, tmp_path):
+    result = cli("tune", photo_folder, "--max-ms", 5, "-o", tmp_path)
+    assert_one_line_error(result, 3, "No phone", "--max-instructions")
+
+
+@pytest.mark.parametrize(
+    ("given", "phrase"),
+    [
+        (["--max-ms", 5, "--max-drop", 1], "only one of"),
+        (["--minutes", 0], "--minutes is 0"),
+        (["--max-ms", 5, "--device", "emulated"], "one phone's serial"),
+        (["--teacher", "none"], "needs a teacher"),
+    ],
+)
+def test_bad_options(given, phrase, photo_folder, tmp_path):
+    assert_one_line_error(cli("tune", photo_folder, *given, "-o", tmp_path), 2, phrase)
+
+
+@given(trials, st.floats(0, 10))
+def test_the_cheapest_within_the_drop_is_chosen(trials, drop):
+    chosen, best = Goal(max_drop=drop).choose(trials, 100), max(t.top1 for t in trials)
+    assert chosen.top1 >= best - drop / 100 - 1e-6
+    assert all(t.top1 < best - drop / 100 for t in trials if t.cost < chosen.cost)
+
+
+@given(trials)
+def test_a_cost_limit_is_never_passed(trials):
+    goal = Goal(max_cost=trials[0].cost)
+    assert all(
+        t.cost <= goal.max_cost for t in [goal.choose(trials, 100), *goal.survivors(trials, 3)]
+    )
+
+
+def test_a_lucky_photo_does_not_decide():
+    lucky, steady = Trial("a", 96, 1, 1, 0.94, 0.3), Trial("b", 96, 1, 9, 0.935, 0.2)
+    assert Goal(max_cost=1).choose([lucky, steady], photos=200) == steady
+    assert Goal(max_cost=1).choose([lucky, steady], photos=20_000) == lucky
