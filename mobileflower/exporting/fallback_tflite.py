@@ -13,7 +13,7 @@ from mobileflower.errors import InputError
 from mobileflower.exporting.fallback_onnx2tf import convert
 from mobileflower.exporting.fallback_source import NORMALISED, Source, is_channels_first, network_of
 from mobileflower.writers.description import Description
-from mobileflower.writers.tflite_builder import Flatbuffer
+from mobileflower.writers.tflite_builder import Flatbuffer, add_buffer
 from mobileflower.writers.tflite_metadata import save_with_metadata
 
 _VARIANTS = {
@@ -95,5 +95,11 @@ class _Extension(Flatbuffer):
 
     def __init__(self, model: Any) -> None:
         self.model, self.subgraph = model, model.subgraphs[0]
+        unaligned, model.buffers = model.buffers, []
+        for buffer in unaligned:
+            if buffer.data is None:
+                model.buffers.append(buffer)
+            else:
+                add_buffer(model, buffer.data.tobytes())
         # A placeholder for each code already there, so that new ones are numbered after them.
         self._codes = {("", index): index for index in range(len(model.operatorCodes))}

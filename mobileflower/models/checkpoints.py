@@ -58,7 +58,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     for key, tensor in weights.items():
         if tensor.is_quantized:
             raise InputError(f"{path} is already quantized. Give the float checkpoint.")
-        if tensor.is_floating_point() and not tensor.sum(dtype=torch.float32).isfinite():
+        learned = key.endswith(("weight", "bias", "running_mean", "running_var"))
+        if learned and not tensor.sum(dtype=torch.float32).isfinite():
             raise InputError(
                 f"{path} has NaN or infinite values in {key}, so its training diverged. "
                 "Give an earlier checkpoint."

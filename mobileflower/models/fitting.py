@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from mobileflower.errors import InputError
 from mobileflower.models.blank import Uninitialised
 from mobileflower.models.catalogue import build
 from mobileflower.models.checkpoints import Weights
@@ -20,12 +21,21 @@ def class_count(weights: Weights) -> int:
     if not layers:
         raise Mismatch("it has no classifier layer")
     unread = [a for a in layers if not any(b is not a and b[1] == a[0] for b in layers)]
-    return (unread or layers)[-1][0]
+    outputs = (unread or layers)[-1][0]
+    if outputs < 2:
+        raise InputError(
+            "The checkpoint has one output, whose softmax is always 1. Train it with an output "
+            "for each class."
+        )
+    return outputs
 
 
 def network_with(weights: Weights, arch: str, size: int | None) -> nn.Module:
     with Uninitialised():
         module = build(arch, class_count(weights), size=size)
+    if hasattr(module, "transform_input"):
+        # torchvision turns this on along with Inception's pretrained weights, and doesn't save it.
+        vars(module)["transform_input"] = True
     own = {k: t for k, t in module.state_dict().items() if not k.endswith("num_batches_tracked")}
     given = _with_head_renamed(
         {k: t for k, t in weights.items() if not k.endswith("num_batches_tracked")}, own

@@ -132,6 +132,7 @@ def test_damaged_and_foreign_files_get_one_line(shufflenet, checkpoint, tmp_path
         (lambda: torch.save(nn.Sequential(nn.Linear(2, 2)).state_dict(), path), "--arch timm:"),
         (lambda: torch.save({**weights, "fc.bias": torch.full([12], np.nan)}, path), "fc.bias"),
         (lambda: torch.save(custom_head, path), "head is a custom one"),
+        (lambda: torch.save({**weights, "fc.weight": torch.ones(1, 1024)}, path), "one output"),
         (path.unlink, "doesn't exist"),
     ]
     for make, cause in cases:
