@@ -1,9 +1,12 @@
+import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import mobileflower
+from mobileflower import progress
 from mobileflower.cli.command import command, table
 from mobileflower.errors import InputError
 
@@ -93,4 +96,10 @@ def _summary(result: "TrainResult") -> Iterator[str]:
 @data_options
 def train(split: str | None, **options: Any) -> "TrainResult":
     """Train a classifier on DATA: a folder of photos, or a public set's name."""
-    return mobileflower.train(split=shares(split), **options)
+    # Under torchrun, only the first process speaks.
+    leads = os.environ.get("RANK", "0") == "0"
+    progress.show(leads)
+    result = mobileflower.train(split=shares(split), **options)
+    if not leads:
+        sys.exit(0)
+    return result

@@ -65,7 +65,13 @@ def default_preprocessing(arch: str) -> Preprocessing:
     entry = _architecture(arch)
     library, _, name = entry.backbone.partition(":")
     if library == "torchvision":
-        return Preprocessing(entry.size)
+        from torchvision.models import get_model_weights
+
+        published = get_model_weights(name).DEFAULT.transforms()
+        if name in ("inception_v3", "googlenet"):
+            # Only when it downloads them does torchvision make these two rescale their own input.
+            return Preprocessing(published.crop_size[0], (0.5,) * 3, (0.5,) * 3)
+        return Preprocessing(published.crop_size[0], tuple(published.mean), tuple(published.std))
     from timm.models import get_pretrained_cfg
 
     known = get_pretrained_cfg(name)
@@ -113,4 +119,4 @@ def _architecture(arch: str) -> Architecture:
         close = get_close_matches(name, known, 1)
         advice = f"Try {library}:{close[0]}." if close else f"See {library}'s list_models()."
         raise InputError(f"{library} has no classifier {name!r}. {advice}")
-    return Architecture(arch, 299 if name == "inception_v3" else 224)
+    return Architecture(arch)
