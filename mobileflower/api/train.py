@@ -59,6 +59,7 @@ def train(
     temperature: float | None = None,
     alpha: float | None = None,
     live_teacher: bool | None = None,
+    guide: str | Path | None = None,
     unlabelled: str | Path | None = None,
     split: Sequence[float] | None = None,
     seed: int = 0,
@@ -84,6 +85,7 @@ def train(
         temperature=temperature,
         alpha=alpha,
         live_teacher=live_teacher,
+        guide=guide,
     )
     distillation = plan.recipe.distillation
     if (unlabelled or teacher_weights) and not distillation:

@@ -86,6 +86,11 @@ def _summary(result: "TrainResult") -> Iterator[str]:
 @click.option("--batch", type=int, metavar="N", help="Photos a step, over all processes.")
 @click.option("--learning-rate", type=float, metavar="RATE", help="Of the recipe's last phase.")
 @click.option("--from-scratch", is_flag=True, help="Start from random weights.")
+@click.option(
+    "--guide",
+    metavar="CNN",
+    help="An architecture or run whose feature maps the network imitates. For --from-scratch.",
+)
 @click.option("--temperature", type=float, metavar="T", help="Softens the teacher's answers.")
 @click.option("--alpha", type=float, metavar="A", help="The teacher's weight against the labels.")
 @click.option(

@@ -81,6 +81,11 @@ def default_preprocessing(arch: str) -> Preprocessing:
     return Preprocessing(size, tuple(known.mean), tuple(known.std), entry.resize)
 
 
+def is_architecture(name: str) -> bool:
+    """As opposed to a path, where an option takes either."""
+    return name in ARCHITECTURES or name.startswith(("timm:", "torchvision:"))
+
+
 def any_size(arch: str) -> bool:
     """Whether one built network is known to take photos of several sizes."""
     return arch in ARCHITECTURES and "vit_" not in ARCHITECTURES[arch].backbone

@@ -21,6 +21,7 @@ from mobileflower.models.classifier import Classifier, normalised
 from mobileflower.training import losses
 from mobileflower.training.batchnorm import BatchNorm, adopt_statistics
 from mobileflower.training.features import features_and_logits, logits_of
+from mobileflower.training.guide import Guide, outputs_of
 from mobileflower.training.hardware import Hardware
 from mobileflower.training.loop import Lesson, Rows, Step
 from mobileflower.training.partition import Partition
@@ -51,6 +52,7 @@ class PhotoLesson(Lesson):
         augmentation: Augmentation,
         teacher: Teacher | None,
         hardware: Hardware,
+        guide: Guide | None = None,
     ) -> None:
         """`decoded` has a row for each of `parts.taught`."""
         super().__init__()
@@ -59,7 +61,7 @@ class PhotoLesson(Lesson):
         self.augmentation, self.teacher, self.hardware = augmentation, teacher, hardware
         self.labels = labels_of(parts.train)
         self.weights = losses.class_weights(self.labels, len(parts.classes)).to(hardware.device)
-        self.projection = None
+        self.guide, self.projection = guide, None
         if teacher and teacher.settings.feature_weight:
             self.projection = nn.Linear(head_of(self.module).in_features, teacher.features.shape[1])
         if parts.validation:
@@ -122,7 +124,8 @@ class PhotoLesson(Lesson):
 
         views = torch.from_numpy(batch.views).to(self.hardware.device)
         inputs = normalised(views, self.student.preprocessing)
-        features, logits = (t.float() for t in features_and_logits(self.module, inputs))
+        with outputs_of(self.guide.student_layers if self.guide else ()) as maps:
+            features, logits = (t.float() for t in features_and_logits(self.module, inputs))
         targets = mixed(self._targets(batch.rows))
         loss = losses.label_loss(logits, targets, self.weights)
         if teacher := self.teacher:
@@ -136,6 +139,8 @@ class PhotoLesson(Lesson):
                 wanted = mixed(teacher.features[batch.rows])
                 distance = losses.feature_loss(self.projection(features).float(), wanted)
                 loss = loss + teacher.settings.feature_weight * distance
+        if self.guide:
+            loss = loss + self.guide.loss(views, maps)
         return loss, (logits.argmax(1) == targets.argmax(1)).float().mean()
 
     def validate(self) -> tuple[float, float] | None:

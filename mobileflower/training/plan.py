@@ -71,6 +71,7 @@ def make_plan(
     temperature: float | None = None,
     alpha: float | None = None,
     live_teacher: bool | None = None,
+    guide: str | Path | None = None,
 ) -> Plan:
     """None leaves a setting to the recipe."""
     teacher = str(teacher) if teacher else None
@@ -87,6 +88,8 @@ def make_plan(
         raise InputError(f"--alpha is {alpha}. Give a weight from 0 to 1.")
     if weights and from_scratch:
         raise InputError("--weights and --from-scratch contradict each other. Pass one.")
+    if guide and not recipe.phases:
+        raise InputError(f"--recipe {name} trains no feature maps to guide. Pass --recipe distill.")
 
     schedule = _given(epochs=epochs, batch=batch, learning_rate=learning_rate)
     if recipe.phases:
@@ -102,6 +105,7 @@ def make_plan(
 
     lesson = _given(teacher=teacher, temperature=temperature, alpha=alpha, live=live_teacher)
     recipe = replace(recipe, arch=arch, distillation=_distillation(name, arch, lesson))
+    recipe = replace(recipe, guide=str(guide) if guide else None)
     preprocessing = default_preprocessing(arch)
     if size is None and not arch.startswith(("timm:", "torchvision:", "dinov2")):
         size = recipe.size

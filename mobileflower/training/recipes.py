@@ -46,6 +46,8 @@ class Recipe:
     phases: tuple[Phase, ...] = ()
     augmentation: Augmentation = field(default_factory=Augmentation)
     distillation: Distillation | None = None
+    guide: str | None = None
+    """A CNN whose feature maps the student imitates."""
     size: int | None = None
     chooses_by: Literal["top1", "log_loss"] = "top1"
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from mobileflower import progress
 from mobileflower.data.photos import PhotoSet
 from mobileflower.errors import InputError
-from mobileflower.models.catalogue import ARCHITECTURES, build, default_preprocessing, head_of
+from mobileflower.models.catalogue import build, default_preprocessing, head_of, is_architecture
 from mobileflower.models.classifier import Classifier, normalised
 from mobileflower.models.runs import load_run
 from mobileflower.training.features import frozen_features
@@ -52,7 +52,7 @@ def prepare_teacher(
     hardware: Hardware,
 ) -> Teacher:
     name = settings.teacher
-    is_run = name not in ARCHITECTURES and not name.startswith(("timm:", "torchvision:"))
+    is_run = not is_architecture(name)
     classifier = (
         _from_run(Path(name).expanduser(), parts) if is_run else _named(name, weights, parts)
     )

@@ -13,6 +13,7 @@ from mobileflower.models.catalogue import head_of
 from mobileflower.models.classifier import Classifier
 from mobileflower.training.checkpoints import Checkpoints
 from mobileflower.training.features import frozen_features, logits_of
+from mobileflower.training.guide import Guide
 from mobileflower.training.hardware import Hardware
 from mobileflower.training.head import Examples, fit_head, refit_head
 from mobileflower.training.loop import Epoch, fit
@@ -53,7 +54,7 @@ class Trainer:
             )
             trainable[phase.name] = sum(p.numel() for p in trained.parameters() if p.requires_grad)
 
-        train = None
+        train, guide = None, Guide(recipe.guide, student) if recipe.guide else None
         if recipe.head:
             train, validation = self.frozen(student)
             head = head_of(module)
@@ -65,7 +66,13 @@ class Trainer:
         if recipe.phases:
             decoded = decoded_once(self.parts.taught, with_room_to_crop(student.preprocessing))
             lesson = PhotoLesson(
-                student, self.parts, decoded, recipe.augmentation, self.teacher, self.hardware
+                student,
+                self.parts,
+                decoded,
+                recipe.augmentation,
+                self.teacher,
+                self.hardware,
+                guide,
             )
             if train:
                 lesson.align(train.features)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from safetensors.torch import load_file
 
 import mobileflower
 from mobileflower.data.decoding import load_pixels
+from mobileflower.models.classifier import normalised
 from mobileflower.models.runs import load_run
 from tests.support import CLASSES, assert_one_line_error, cli, draw_class_folders
 
@@ -103,6 +105,25 @@ def test_a_student_with_no_use_for_labels_learns_from_its_teacher(
     assert result.held_out.top1 >= 0.8
 
 
+def test_a_guide_draws_the_students_maps_to_its_own(head_run, photo_folder, tiny, tmp_path):
+    options = {"arch": tiny["arch"], "size": 64, "from_scratch": True, "epochs": 8, "batch": 16}
+    guide = load_run(head_run.run)
+    pixels = load_pixels(guide.held_out.photos, replace(guide.preprocessing, size=64))
+
+    def maps(classifier):
+        with torch.no_grad():
+            inputs = normalised(torch.tensor(pixels), guide.preprocessing)
+            values = classifier.module.forward_features(inputs).movedim(1, -1).flatten(end_dim=2)
+        return (values - values.mean(0)) / (values.std(0) + 1e-3)
+
+    def likeness(name, **more):
+        result = mobileflower.train(photo_folder, tmp_path / name, recipe="full", **options, **more)
+        ours, theirs = (m @ m.T for m in (maps(load_run(result.run)), maps(guide)))
+        return torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0)
+
+    assert likeness("guided", guide=head_run.run) > likeness("alone") + 0.05
+
+
 def test_named_teacher_and_unlabelled_photos(photo_folder, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("mobileflower.training.teacher._LARGEST_SIZE", 32)
     extra = draw_class_folders(tmp_path / "extra", 4, first_seed=500)
@@ -147,6 +168,7 @@ def test_two_photos_a_class_are_enough(tiny, tmp_path):
         (["--seed", "-1"], "--seed is -1"),
         (["--weights", "absent.pt"], "isn't a file of weights"),
         (["--recipe", "head", "--teacher", "dinov2_small"], "has no teacher"),
+        (["--recipe", "head", "--guide", "mobilenet_v2"], "no feature maps to guide"),
         (["--recipe", "head", "--unlabelled", "."], "need a teacher"),
         (["--arch", "timm:test_efficientnet", "--from-scratch", "--teacher", "absent"], "neither"),
     ],
