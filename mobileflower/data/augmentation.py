@@ -11,7 +11,7 @@ from mobileflower.data.preprocessing import Pixels
 
 _WIDEST_ASPECT = 4 / 3
 _CORNER_GREY = (124, 116, 104)
-_STRONGEST_ALIASING = 2.5
+_STRONGEST_ALIASING, _STRONGEST_GRAIN = 2.5, 16
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,7 @@ class Augmentation:
         box = self._crop(photo.width, random)
         image = photo.resize((size, size), Image.Resampling.BILINEAR, box)
         if random.random() < self.aliased:
-            # A full-size photo aliases more than our stored copy can, so overshoot.
-            nearest = photo.resize((size, size), Image.Resampling.NEAREST, box)
-            image = Image.blend(image, nearest, random.uniform(1, _STRONGEST_ALIASING))
+            image = _aliased(image, photo.resize(image.size, Image.Resampling.NEAREST, box), random)
         if self.flip and random.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         # Half stay upright, because real photos have no grey corners.
@@ -73,3 +71,11 @@ class Augmentation:
         width, height = (side * min(math.sqrt(area * a), 1) for a in (aspect, 1 / aspect))
         left, top = random.uniform(0, side - width), random.uniform(0, side - height)
         return left, top, min(left + width, side), min(top + height, side)
+
+
+def _aliased(smooth: Image.Image, nearest: Image.Image, random: Generator) -> Image.Image:
+    """A full-size photo aliases more than our stored copy can, and its finest detail is grain."""
+    overshot = np.asarray(Image.blend(smooth, nearest, random.uniform(1, _STRONGEST_ALIASING)))
+    grain = random.standard_normal((*overshot.shape[:2], 1), np.float32)
+    grainy = overshot + np.float32(random.uniform(0, _STRONGEST_GRAIN)) * grain
+    return Image.fromarray(grainy.round().clip(0, 255).astype(np.uint8))
