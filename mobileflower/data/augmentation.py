@@ -11,7 +11,7 @@ from mobileflower.data.preprocessing import Pixels
 
 _WIDEST_ASPECT = 4 / 3
 _CORNER_GREY = (124, 116, 104)
-_STRONGEST_ALIASING, _STRONGEST_GRAIN = 2.5, 16
+_STRONGEST_ALIASING, _STRONGEST_GRAIN = 2.0, 2.5
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,10 @@ class Augmentation:
 
 
 def _aliased(smooth: Image.Image, nearest: Image.Image, random: Generator) -> Image.Image:
-    """A full-size photo aliases more than our stored copy can, and its finest detail is grain."""
+    """A full-size photo has detail that our stored copy lacks. Sampled, it is grain near edges."""
     overshot = np.asarray(Image.blend(smooth, nearest, random.uniform(1, _STRONGEST_ALIASING)))
-    grain = random.standard_normal((*overshot.shape[:2], 1), np.float32)
-    grainy = overshot + np.float32(random.uniform(0, _STRONGEST_GRAIN)) * grain
+    coarse = smooth.reduce(2).resize(smooth.size, Image.Resampling.BICUBIC)
+    detail = np.asarray(nearest, np.float32) - np.asarray(coarse)
+    grain = random.standard_normal((*detail.shape[:2], 1), np.float32)
+    grainy = overshot + random.uniform(0, _STRONGEST_GRAIN) * grain * detail
     return Image.fromarray(grainy.round().clip(0, 255).astype(np.uint8))
