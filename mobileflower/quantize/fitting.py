@@ -4,8 +4,10 @@ Each layer sees the output of the already quantized layers before it and is fitt
 model's output there, so errors are mended as they arise instead of piling up.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 
 import torch
 
@@ -19,8 +21,8 @@ from mobileflower.quantize.refitting import refit
 from mobileflower.quantize.rounding import round_weights, with_integers
 from mobileflower.quantize.stream import advance, first_value, look_up, patches, real
 
-# Past these, the covariance of a layer's inputs is too large or too poorly known to be of use.
-_LARGEST_FAN_IN = 4608
+# A covariance costs the cube of its width, so wider layers are rounded in pieces and not refitted.
+_WIDEST_PIECE = 1280
 _FEWEST_ROWS_PER_WEIGHT = 0.25
 
 
@@ -54,9 +56,12 @@ def _fit(
     covered = patches(conv, stored, incoming.zero, observed.positions, node.shape[1]).float()
     inputs = covered.sub_(covered.mean(1, keepdim=True)).mul_(incoming.scale)
     rows, fan_in = inputs.shape[1:]
+    pieces = next(n for n in count(math.ceil(fan_in / _WIDEST_PIECE)) if fan_in % n == 0)
     covariance = None
-    if fan_in <= _LARGEST_FAN_IN and rows >= max(_FEWEST_ROWS_PER_WEIGHT * fan_in, 16):
-        covariance = inputs.mT @ inputs / rows
+    if rows >= max(_FEWEST_ROWS_PER_WEIGHT * fan_in / pieces, 16):
+        apart = _in_pieces(inputs, pieces)
+        covariance = apart.mT @ apart / rows
+    if covariance is not None and pieces == 1:
         targets = observed.samples.reshape(rows, conv.groups, -1).transpose(0, 1)
         weight = refit(weight, inputs, targets - targets.mean(1, keepdim=True), covariance)
 
@@ -65,7 +70,10 @@ def _fit(
     scales = scales.maximum(conv.bias.abs().view_as(scales) / incoming.scale / 2**29)
     scales = scales.clamp(min=node.quantization.scale / incoming.scale / 2**24)
     steps = weight / scales
-    steps = steps.round() if covariance is None else round_weights(steps, covariance, rows)
+    if covariance is not None:
+        steps = round_weights(_in_pieces(steps, pieces), covariance, rows)
+        steps = steps.unflatten(0, (-1, pieces)).transpose(1, 2).flatten(2)
+    steps = steps.round()
     few = inputs[:, :: max(1, rows // 256)]
     noise = (few @ (steps * scales - weight).mT).square().mean(1).flatten()
 
@@ -78,3 +86,8 @@ def _fit(
     bias = observed.means - convolve(rounded, mean).mean((0, 2, 3))
     fitted = with_integers(conv, steps, scales.flatten(), bias, incoming)
     return fitted, (noise @ observed.importance).item()
+
+
+def _in_pieces(values: torch.Tensor, pieces: int) -> torch.Tensor:
+    """`[G, N, K]` as `[G * pieces, N, K / pieces]`."""
+    return values.unflatten(2, (pieces, -1)).transpose(1, 2).flatten(0, 1)
