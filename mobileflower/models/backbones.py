@@ -42,7 +42,10 @@ def from_timm(
 def from_torchvision(name: str, classes: int, pretrained: bool, weights: Path | None) -> nn.Module:
     from torchvision import models
 
+    from mobileflower.models.shufflenet import use_interleaving_units
+
     module: nn.Module = models.get_model(name, num_classes=classes)
+    use_interleaving_units(module)
     if weights:
         with _fitting(weights, name):
             _load_backbone(module, read_checkpoint(weights).weights)

@@ -45,6 +45,16 @@ def test_attention_starts_as_the_identity_and_can_learn():
     assert attention.spatial.weight.grad.any()
 
 
+def test_shufflenet_trains_as_torchvisions_does():
+    torch.manual_seed(0)
+    ours, theirs = build("shufflenet_v2", 3).double(), shufflenet_v2_x1_0(num_classes=3).double()
+    theirs.load_state_dict(ours.state_dict())
+    photos = torch.randn(4, 3, 64, 64, dtype=torch.float64)
+    for module in (ours, theirs):
+        module.train()(photos).square().sum().backward()
+    torch.testing.assert_close(ours.conv1[0].weight.grad, theirs.conv1[0].weight.grad)
+
+
 def test_scda_keeps_the_largest_region_where_both_layers_are_active():
     pool5, relu5_2 = torch.zeros(1, 2, 4, 4), torch.zeros(1, 2, 8, 8)
     pool5[0, 0, 0, :2], pool5[0, 1, 3, 3] = 3, 9
