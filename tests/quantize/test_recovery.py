@@ -54,6 +54,15 @@ def test_a_loud_gated_channel_is_blamed_and_then_split(activation):
     assert error(graph, split.graph) < 0.6 * error(graph, plain.graph)
 
 
+def test_rounding_in_pieces_is_about_as_good_as_whole(monkeypatch):
+    graph = networks.graph_of(
+        networks.around(lambda: nn.Sequential(unit(8, 16, 3), unit(16, 16, 3, groups=2)))
+    )
+    whole = error(graph, quantize(graph, CALIBRATION).graph)
+    monkeypatch.setattr("mobileflower.quantize.fitting._WIDEST_PIECE", 20)
+    assert whole != error(graph, quantize(graph, CALIBRATION).graph) < 1.5 * whole
+
+
 def test_a_gate_is_left_whole_where_splitting_would_not_pay():
     graph = with_loud_channel(nn.SiLU, 1)
     assert len(finish(prepare(graph, CALIBRATION, Effort(budget=0.5))).graph) == len(graph)
