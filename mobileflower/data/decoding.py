@@ -92,8 +92,8 @@ def _decoded(image: Image.Image, size: int | None) -> Image.Image:
         if size and (factor := min(image.size) // (_HEADROOM * size)) > 1:
             image = image.reduce(factor)
         image = in_srgb(image, info)
-        if turn is not None:
-            image = image.transpose(turn)
+        # Always a new image: the opened one's decoder relies on its `info`.
+        image = image.copy() if turn is None else image.transpose(turn)
     image.info = {}
     return image
 
