@@ -8,6 +8,7 @@ from mobileflower.scoring.metrics import Probabilities
 
 _FEWEST_PHOTOS = 12
 _PHOTOS_PER_CLASS_FOR_A_PATTERN = 4
+_NEARLY_ONE_CLASS = 0.75
 
 
 def check_above_chance(probabilities: Probabilities, photos: PhotoSet) -> None:
@@ -16,6 +17,9 @@ def check_above_chance(probabilities: Probabilities, photos: PhotoSet) -> None:
         return
     answers, classes = probabilities.argmax(1), probabilities.shape[1]
     accuracy, chance = np.mean(answers == labels), 1 / classes
+    if len(set(answers.tolist())) == 1 and accuracy < _NEARLY_ONE_CLASS:
+        # One answer for everything scores its class's share, which can be far above an even guess.
+        chance = max(chance, float(accuracy))
     pairs, counts = np.unique(np.stack([labels, answers]), axis=1, return_counts=True)
     # Pair each class with a different output, commonest first, as a reordering of labels would.
     renamed: dict[int, int] = {}
