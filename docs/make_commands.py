@@ -8,7 +8,8 @@ from mobileflower.cli.main import main
 
 
 def reference() -> str:
-    root = click.Context(main, info_name="mobileflower", terminal_width=96, max_content_width=96)
+    settings = main.context_settings | {"terminal_width": 96, "max_content_width": 96}
+    root = click.Context(main, info_name="mobileflower", **settings)
     sections = [
         "# Commands\n\nGenerated from `--help` by `python docs/make_commands.py`.",
         f"```text\n{main.get_help(root)}\n```",

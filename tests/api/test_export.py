@@ -25,7 +25,7 @@ def files_in(folder):
 
 @pytest.fixture(scope="module")
 def many_photos(tmp_path_factory):
-    return support.draw_class_folders(tmp_path_factory.mktemp("many") / "unseen", 110, 1000)
+    return support.draw_class_folders(tmp_path_factory.mktemp("many") / "unseen", 110, 2000)
 
 
 @pytest.fixture

@@ -97,7 +97,7 @@ def test_a_student_with_no_use_for_labels_learns_from_its_teacher(
         recipe=recipe,
         teacher=head_run.run,
         alpha=1,
-        epochs=10,
+        epochs=25,
         batch=16,
         learning_rate=5e-3,
     )
