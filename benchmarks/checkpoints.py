@@ -37,6 +37,8 @@ WEIGHTS = {
     "resnet18": "a1_in1k",
     "mobilenetv4_conv_small": "e2400_r224_in1k",
     "mobilenetv3_small_100": "lamb_in1k",
+    "efficientnet_lite0": "ra_in1k",
+    "regnety_002": "pycls_in1k",
     "convnext_atto": "d2_in1k",
 }
 CALIBRATION_PHOTOS = 128

@@ -19,6 +19,8 @@ from mobileflower.quantize.ranges import choose_ranges
 
 # Beyond these the int8 gate is exactly shut or fully open.
 _SIGMOID_REACH, _HARD_SWISH_REACH = 6.3, 3.0
+# A split that leaves this share of the variance halves the error, and may overrun the budget.
+_DECISIVE = 0.25
 
 
 def worthwhile_splits(graph: Graph, seen: Observations, budget: float, payback: float) -> list[str]:
@@ -38,7 +40,8 @@ def worthwhile_splits(graph: Graph, seen: Observations, budget: float, payback: 
     chosen, variance = [], sum(before.values())
     for name in sorted(candidates, key=lambda name: -savings[name] / costs[name]):
         remaining = max(variance - savings[name], 0)
-        if costs[name] <= budget and remaining * (1 + payback * costs[name]) ** 2 < variance:
+        affordable = costs[name] <= budget or remaining < _DECISIVE * variance
+        if affordable and remaining * (1 + payback * costs[name]) ** 2 < variance:
             chosen.append(name)
             variance, budget = remaining, budget - costs[name]
     return chosen

@@ -22,7 +22,7 @@ class Effort:
     fitting_photos: int = 48
     """Ranges come from every photo, but more than these hardly improve the weights."""
     budget: float = 0.1
-    """The share of ARM instructions that equalising across SiLU and hard-swish may add."""
+    """The share of ARM instructions that equalising across SiLU and hard-swish may usually add."""
     payback: float = 2.0
     """The percent of error that it must remove for each percent of cost."""
 

@@ -46,10 +46,11 @@ def test_equalising_makes_a_loud_relu_channel_harmless():
 @pytest.mark.parametrize("activation", [nn.SiLU, nn.Hardswish])
 def test_a_loud_gated_channel_is_blamed_and_then_split(activation):
     graph = with_loud_channel(activation, 100)
-    plain = finish(prepare(graph, CALIBRATION, Effort(budget=0)))
+    plain = finish(prepare(graph, CALIBRATION, Effort(payback=np.inf)))
     assert max(plain.layer_errors, key=plain.layer_errors.get).startswith("1.1.")
 
-    split = finish(prepare(graph, CALIBRATION, Effort(budget=0.5)))
+    # A split that removes most of the error is made whatever the budget.
+    split = finish(prepare(graph, CALIBRATION, Effort(budget=0)))
     assert [node.name for node in split.graph if node.name.endswith("/gate")] == ["1.1.0/gate"]
     assert error(graph, split.graph) < 0.6 * error(graph, plain.graph)
 
