@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from ai_edge_litert.interpreter import Interpreter
+from exporters import arch_of
 
 from mobileflower.data.class_matching import relabelled
 from mobileflower.data.datasets import open_dataset
@@ -25,7 +26,7 @@ def score(file: Path, network: str, folder: Path, results: Path, counter: str | 
     pixels, labels = _test_photos(folder)
     kept = results / f"{network}.float.npy"
     if not kept.exists():
-        model = load_classifier(folder / f"{network}.safetensors")
+        model = load_classifier(folder / f"{network}.safetensors", arch=arch_of(network))
         np.save(kept, model.probabilities(pixels).argmax(1))
     reference = np.load(kept)
     if file.with_name("report.json").exists():

@@ -26,6 +26,8 @@ EXPORTERS = {
     "executorch": (".pte", None),
     "mobileflower-executorch": (".pte", "executorch"),
 }
+# These have the keys and shapes of another network, so `export` asks for --arch.
+AMBIGUOUS = {"efficientnet_lite0"}
 ENVIRONMENTS = {
     "litert-torch": ("3.11", "litert-torch==0.10.0", "ai-edge-quantizer==0.10.0", "timm", "pillow"),
     "onnx2tf": ("3.12", ONNX2TF),
@@ -52,6 +54,7 @@ def command(exporter: str, network: str, file: Path, options: argparse.Namespace
     labels, calibration = options.folder / "labels.txt", options.folder / "calibration"
     if exporter.startswith("mobileflower"):
         ours = [sys.executable, "-m", "mobileflower", "export", checkpoint, "--labels", labels]
+        ours += ["--arch", arch_of(network)] if network in AMBIGUOUS else []
         target = exporter.partition("-")[2]
         return [*ours, "--calibration", calibration, "--target", target, "-o", file.parent]
     python, extra = sys.executable, []
@@ -118,22 +121,23 @@ def main() -> None:
     options = parse()
     options.results.mkdir(parents=True, exist_ok=True)
     networks = options.network or sorted(p.stem for p in options.folder.glob("*.safetensors"))
+    homes = {(n, e): options.results / f"{n}.{e}" for n in networks for e in options.exporter}
+    files = {key: home / f"model{EXPORTERS[key[1]][0]}" for key, home in homes.items()}
+    # Every export before any scoring, because a child starts with its parent's peak memory.
+    if options.step in (None, "export"):
+        for (network, exporter), home in homes.items():
+            arguments = command(exporter, network, files[network, exporter], options)
+            Path(f"{home}.json").write_text(json.dumps(timed(arguments, Path(f"{home}.log"))))
     rows = {}
-    for network in networks:
-        for exporter in options.exporter:
-            home = options.results / f"{network}.{exporter}"
-            file, record = home / f"model{EXPORTERS[exporter][0]}", Path(f"{home}.json")
-            if options.step in (None, "export"):
-                figures = timed(command(exporter, network, file, options), Path(f"{home}.log"))
-                record.write_text(json.dumps(figures))
-            if not record.exists():
-                continue
-            row = rows[network, exporter] = json.loads(record.read_text())
-            if options.step in (None, "score") and not row.keys() & {"failed", "changed"}:
-                from exporter_scores import score
+    for key, home in homes.items():
+        if not (record := Path(f"{home}.json")).exists():
+            continue
+        row = rows[key] = json.loads(record.read_text())
+        if options.step in (None, "score") and not row.keys() & {"failed", "changed"}:
+            from exporter_scores import score
 
-                row |= score(file, network, options.folder, options.results, options.counter)
-                record.write_text(json.dumps(row))
+            row |= score(files[key], key[0], options.folder, options.results, options.counter)
+            record.write_text(json.dumps(row))
     print(table(rows))
 
 
