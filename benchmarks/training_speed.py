@@ -17,13 +17,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import timm
 import torch
 from torch.utils.data import DataLoader, Subset
-from torchvision import datasets, transforms
+from torchvision import datasets, models, transforms
 
-from mobileflower.models.catalogue import build, head_of
+from mobileflower.models.catalogue import head_of
 
-PHOTOS, BATCH = 160, 32
+PHOTOS, BATCH = 480, 32
+STOCK = {"shufflenet_v2": models.shufflenet_v2_x1_0, "efficientnet_b0": timm.models.efficientnet_b0}
 
 
 def plain_epochs(folder: Path, arch: str, frozen: bool, epochs: int) -> float:
@@ -31,7 +33,7 @@ def plain_epochs(folder: Path, arch: str, frozen: bool, epochs: int) -> float:
     normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor(), normalise])
     photos = datasets.ImageFolder(folder, prepare)
-    module = build(arch, len(photos.classes)).train().requires_grad_(not frozen)
+    module = STOCK[arch](num_classes=len(photos.classes)).train().requires_grad_(not frozen)
     head_of(module).requires_grad_(True)
     if frozen:
         photos = Subset(photos, torch.randperm(len(photos))[: len(photos) * 4 // 5])
@@ -74,7 +76,7 @@ def finetune(data: Path, scratch: Path) -> None:
         (scratch / "photos" / file.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, scratch / "photos" / file.parent.name)
     options = "--recipe=full", "--from-scratch", "--epochs=2", f"--batch={BATCH}", "--split=1/0/0"
-    for arch in ("shufflenet_v2", "efficientnet_b0"):
+    for arch in STOCK:
         first, second, _ = our_epochs(scratch, scratch / "photos", f"--arch={arch}", *options)
         ours, plain = second - first, plain_epochs(scratch / "photos", arch, False, 2)
         print(
