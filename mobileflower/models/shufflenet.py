@@ -1,4 +1,4 @@
-"""ShuffleNetV2's unit, in a form that trains faster."""
+"""ShuffleNetV2's unit, in a form that stays channels-last while it trains."""
 
 import torch
 from torch import nn

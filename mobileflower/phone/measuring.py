@@ -115,7 +115,7 @@ def _row(file: Path, device: Device, workload: Workload, timed: Timed) -> Measur
 
 
 def _counted(emulator: Emulator, file: Path) -> Measurement:
-    progress.note(f"Counting the instructions of {file} on {emulator.info.label}.")
+    progress.note(f"Counting the instructions of {file.name} on {emulator.info.label}.")
     return Measurement(
         str(file),
         file.stat().st_size,
