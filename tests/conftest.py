@@ -1,4 +1,5 @@
 import pytest
+import torch
 from hypothesis import settings
 
 import mobileflower
@@ -6,6 +7,12 @@ from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Random weights don't depend on which test ran before."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

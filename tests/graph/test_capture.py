@@ -44,9 +44,9 @@ def test_published_networks_keep_their_answers(name):
     convolutions = sum(
         isinstance(m, nn.Conv2d | nn.Linear | nn.AvgPool2d) for m in module.modules()
     )
-    written = sum(isinstance(node.op, ops.Conv) for node in graph)
     # ShuffleNet's slices cut convolutions into pieces.
-    assert written > convolutions if "shufflenet" in name else written == convolutions
+    convolutions += 33 if "shufflenet" in name else 0
+    assert sum(isinstance(node.op, ops.Conv) for node in graph) == convolutions
 
 
 def _doubled_through_a_view(x):

@@ -55,6 +55,15 @@ def test_a_loud_gated_channel_is_blamed_and_then_split(activation):
     assert error(graph, split.graph) < 0.6 * error(graph, plain.graph)
 
 
+def test_a_split_that_is_not_decisive_keeps_to_the_budget(monkeypatch):
+    monkeypatch.setattr("mobileflower.quantize.gate_splitting._DECISIVE", 0)
+    graph = with_loud_channel(nn.SiLU, 100)
+    added = [
+        len(prepare(graph, CALIBRATION, Effort(budget=b)).graph) - len(graph) for b in (0, 0.5)
+    ]
+    assert added == [0, 1]
+
+
 def test_rounding_in_pieces_is_about_as_good_as_whole(monkeypatch):
     graph = networks.graph_of(
         networks.around(lambda: nn.Sequential(unit(8, 16, 3), unit(16, 16, 3, groups=2)))
