@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from ai_edge_litert.interpreter import Interpreter
-from exporters import arch_of
 
 from mobileflower.data.class_matching import relabelled
 from mobileflower.data.datasets import open_dataset
@@ -21,12 +20,13 @@ from mobileflower.runtime.executorch_private import bindings, read_program
 from mobileflower.runtime.exported import open_exported
 
 
-def score(file: Path, network: str, folder: Path, results: Path, counter: str | None) -> dict:
+def score(file: Path, arch: str, folder: Path, results: Path, counter: str | None) -> dict:
     keep_freed_memory()
     pixels, labels = _test_photos(folder)
+    network = arch.partition(":")[2]
     kept = results / f"{network}.float.npy"
     if not kept.exists():
-        model = load_classifier(folder / f"{network}.safetensors", arch=arch_of(network))
+        model = load_classifier(folder / f"{network}.safetensors", arch=arch)
         np.save(kept, model.probabilities(pixels).argmax(1))
     reference = np.load(kept)
     if file.with_name("report.json").exists():

@@ -136,7 +136,9 @@ def main() -> None:
         if options.step in (None, "score") and not row.keys() & {"failed", "changed"}:
             from exporter_scores import score
 
-            row |= score(files[key], key[0], options.folder, options.results, options.counter)
+            row |= score(
+                files[key], arch_of(key[0]), options.folder, options.results, options.counter
+            )
             record.write_text(json.dumps(row))
     print(table(rows))
 
