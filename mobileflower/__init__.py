@@ -1,8 +1,10 @@
 """From a folder of photos to a verified int8 image classifier in an Android app."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mobileflower import memory, progress
 from mobileflower.errors import GateFailed, InputError, MissingError, MobileflowerError
 
 if TYPE_CHECKING:
@@ -16,7 +18,10 @@ if TYPE_CHECKING:
     from mobileflower.api.tune import tune
     from mobileflower.api.verify import verify
 
-__version__ = "0.1.0"
+# Each library reads its switch as it loads, and the processes that we start inherit them.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+__version__ = "0.2.0"
 __all__ = [
     "GateFailed",
     "InputError",
@@ -27,7 +32,9 @@ __all__ = [
     "doctor",
     "evaluate",
     "export",
+    "memory",
     "predict",
+    "progress",
     "train",
     "tune",
     "verify",

@@ -95,7 +95,7 @@ def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
     try:
         document: dict[str, Any] = json.loads(path.read_bytes())
         is_kind, too_new = document["format"] == kind, document["format_version"] > newest
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         is_kind = too_new = False
     if not is_kind:
         raise InputError(
@@ -129,7 +129,7 @@ def _commit(scratch: Path, folder: Path, kind: str, keep_earlier: bool) -> None:
 def _owner(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / _OWNER).read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
 
 

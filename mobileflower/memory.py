@@ -1,15 +1,16 @@
 """Process-wide memory settings. Only the command line applies them unasked."""
 
 import atexit
-import ctypes
 import gc
-import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
     """By default glibc returns each large tensor to the system and faults the next one in."""
+    import ctypes
+    import platform
+
     if platform.libc_ver()[0] == "glibc":
         for parameter in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(parameter, 1 << 30)

@@ -24,9 +24,9 @@ class _Block:
     """Just after the opening brace."""
     end: int
     """At the closing brace."""
-    children: list["_Block"] = field(default_factory=list)
+    children: list[_Block] = field(default_factory=list)
 
-    def find(self, path: Sequence[str]) -> Iterator["_Block"]:
+    def find(self, path: Sequence[str]) -> Iterator[_Block]:
         if not path:
             yield self
             return
@@ -44,7 +44,7 @@ class GradleScript:
         self._top = _Block("", 0, len(text))
         try:
             self.parsed = self._scan(0, self._top) == len(text)
-        except (_Unbalanced, RecursionError):
+        except _Unbalanced, RecursionError:
             self.parsed = False
         self.code = "".join(self._blanked)
 
@@ -56,7 +56,7 @@ class GradleScript:
         """The code inside each block at `path`, such as `"android", "defaultConfig"`."""
         return [self.code[block.start : block.end] for block in self._top.find(path)]
 
-    def with_line(self, path: Sequence[str], line: str) -> "GradleScript":
+    def with_line(self, path: Sequence[str], line: str) -> GradleScript:
         """The script with `line` at the end of the block at `path`. No existing line changes."""
         newline = newline_of(self.text)
         found = re.search(r"\{[ \t\r]*\n(?:[ \t\r]*\n)*([ \t]+)\S", self.code)

@@ -61,7 +61,7 @@ def _facts(file: TfliteFile) -> ModelFacts:
     model, stored = file.model, file.metadata(STANDARD_METADATA)
     try:
         metadata = read_metadata(stored) if stored else None
-    except (struct.error, TypeError, ValueError):
+    except struct.error, TypeError, ValueError:
         metadata = None
     content = io.BytesIO(file.content)
     archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None

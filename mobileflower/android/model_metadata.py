@@ -51,11 +51,11 @@ class _Fields:
         offset = self._offset(number)
         return self._table.String(self._table.Pos + offset).decode() if offset else None
 
-    def table(self, number: int) -> "_Fields | None":
+    def table(self, number: int) -> _Fields | None:
         offset = self._offset(number)
         return self._at(self._table.Pos + offset) if offset else None
 
-    def tables(self, number: int) -> "list[_Fields]":
+    def tables(self, number: int) -> list[_Fields]:
         return [self._at(position) for position in self._elements(number)]
 
     def floats(self, number: int) -> list[float]:
@@ -64,7 +64,7 @@ class _Fields:
     def _offset(self, number: int) -> int:
         return int(self._table.Offset(4 + 2 * number))
 
-    def _at(self, position: int) -> "_Fields":
+    def _at(self, position: int) -> _Fields:
         return _Fields(Table(self._table.Bytes, self._table.Indirect(position)))
 
     def _elements(self, number: int) -> range:

@@ -39,7 +39,7 @@ class VersionCatalogue:
                 used.update(map(_accessor, members))
         return [library for key, library in self.libraries.items() if key in used]
 
-    def with_library(self, library: Library, alias: str) -> "tuple[VersionCatalogue, str] | None":
+    def with_library(self, library: Library, alias: str) -> tuple[VersionCatalogue, str] | None:
         """A catalogue that holds `library`, and its accessor; None if it can't be added safely."""
         for key, held in self.libraries.items():
             if held == library:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def export(
-    model: "str | Path | nn.Module | None" = None,
+    model: str | Path | nn.Module | None = None,
     *,
     targets: str | Sequence[str] = "tflite",
     out: str | Path = "out",
@@ -124,7 +124,7 @@ def _checked_targets(targets: str | Sequence[str], precision: str) -> list[str]:
 
 def _gate(
     folder: Path,
-    written: "Written",
+    written: Written,
     description: Description,
     plan: PhotoPlan,
     reference: Probabilities,

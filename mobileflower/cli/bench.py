@@ -22,7 +22,7 @@ class _Counts(click.ParamType):
         return [click.INT(count, param, ctx) for count in value.split(",")]
 
 
-def _summary(result: "Bench") -> Iterator[str]:
+def _summary(result: Bench) -> Iterator[str]:
     for device in dict.fromkeys(row.device for row in result.measurements):
         rows = [row for row in result.measurements if row.device == device]
         yield device.description
@@ -36,12 +36,12 @@ def _summary(result: "Bench") -> Iterator[str]:
         yield f"Report: {page}"
 
 
-def _instructions(rows: list["Measurement"]) -> Iterator[str]:
+def _instructions(rows: list[Measurement]) -> Iterator[str]:
     cells = [(row.file, _size(row), row.runtime, f"{row.instructions:,}") for row in rows]
     return table([("file", "MB", "runtime", "ARM instructions per photo"), *cells])
 
 
-def _timings(rows: list["Measurement"]) -> Iterator[str]:
+def _timings(rows: list[Measurement]) -> Iterator[str]:
     header = ["file", "MB", "runtime", "threads", "runs", *(n.replace("_", " ") for n in _TIMES)]
     cells = [
         [
@@ -60,7 +60,7 @@ def _timings(rows: list["Measurement"]) -> Iterator[str]:
     return table([[*header, "peak MB", ""], *cells])
 
 
-def _remarks(row: "Measurement") -> Iterator[str]:
+def _remarks(row: Measurement) -> Iterator[str]:
     if row.delegation:
         yield f"{row.accelerator.upper()}: {_DELEGATION[row.delegation]}"
     if row.timing and row.timing.median_ms is None:
@@ -71,7 +71,7 @@ def _remarks(row: "Measurement") -> Iterator[str]:
         yield f"THROTTLED: {', '.join(row.throttling)}"
 
 
-def _size(row: "Measurement") -> str:
+def _size(row: Measurement) -> str:
     return f"{row.size_bytes / 1e6:.2f}"
 
 
@@ -109,7 +109,7 @@ def _figure(value: float | None, decimals: int) -> str:
 )
 @click.option("--cross-check", is_flag=True, help="Also time with Google's benchmark_model.")
 @click.option("--clean", is_flag=True, help="Remove mobileflower's files from the phone.")
-def bench(models: tuple[str, ...], threads: tuple[list[int], ...], **options: Any) -> "Bench":
+def bench(models: tuple[str, ...], threads: tuple[list[int], ...], **options: Any) -> Bench:
     """Measure exported models on a phone, through adb."""
     # click gives an option one value, so the rest of `--threads 1 2 4` arrives as arguments.
     more = [word for word in models if threads and word.isdecimal() and not Path(word).exists()]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mobileflower.api.bundle import Bundled
 
 
-def _summary(result: "Bundled") -> Iterator[str]:
+def _summary(result: Bundled) -> Iterator[str]:
     yield from (line.expandtabs(4) for line in (result.diff or "").splitlines())
     if all(file.action in ("unchanged", "kept") for file in result.files):
         yield f"{result.module} already has this model. Nothing changed."
@@ -63,10 +63,10 @@ def bundle(
     app: Path,
     name: str,
     target: str | None,
-    language: "Language | None",
+    language: Language | None,
     namespace: str | None,
     dry_run: bool,
-) -> "Bundled":
+) -> Bundled:
     """Put an export into an Android app, with a classifier and its test.
 
     Run it again after a new export. Your lines, and your edits to generated files, stay.

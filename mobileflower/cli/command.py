@@ -32,6 +32,8 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
             progress.show()
             # Left to spin, torch's threads take several times as long on a busy machine.
             os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+            # Otherwise running a .pte imports torch, only to wrap its scores.
+            os.environ.setdefault("EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT", "executorch")
             keep_freed_memory()
             collect_rarely()
             try:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from mobileflower.api.doctor import Checkup
 
 
-def _summary(result: "Checkup") -> Iterator[str]:
+def _summary(result: Checkup) -> Iterator[str]:
     rows = []
     for check in result.checks:
         rows.append(("ok" if check.ok else "missing", check.name, check.found))
@@ -18,6 +18,6 @@ def _summary(result: "Checkup") -> Iterator[str]:
 
 
 @command(_summary)
-def doctor() -> "Checkup":
+def doctor() -> Checkup:
     """Check packages, adb, phones, QEMU and onnx2tf, and say how to mend each."""
     return mobileflower.doctor()

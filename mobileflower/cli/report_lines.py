@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _WORST = 3
 
 
-def report_lines(report: "Report") -> Iterator[str]:
+def report_lines(report: Report) -> Iterator[str]:
     yield report.summary
     yield ""
     yield from table(list(_rows(report)))
@@ -31,16 +31,16 @@ def report_lines(report: "Report") -> Iterator[str]:
     yield from compatibility_lines(max((file.compatibility for file in report.files), key=len))
 
 
-def compatibility_lines(checks: "list[Compatibility]") -> Iterator[str]:
+def compatibility_lines(checks: list[Compatibility]) -> Iterator[str]:
     for check in checks:
         answer = {True: "accepts it", False: "refuses it", None: "may accept it"}[check.accepted]
         yield " ".join([f"{check.library} {answer}.", *check.reasons])
 
 
-def _rows(report: "Report") -> Iterator[list[str]]:
+def _rows(report: Report) -> Iterator[list[str]]:
     from mobileflower.report.verdict import points
 
-    def row(name: str, cell: "Callable[[FileResult], str]", reference: str = "") -> list[str]:
+    def row(name: str, cell: Callable[[FileResult], str], reference: str = "") -> list[str]:
         return [name, reference, *map(cell, report.files)]
 
     yield row("", lambda f: f"{f.file} ({report.precision})", "float")
@@ -62,7 +62,7 @@ def _rows(report: "Report") -> Iterator[list[str]]:
     yield row("Verdict", lambda f: f.parity.verdict)
 
 
-def _delegated(file: "FileResult") -> str:
+def _delegated(file: FileResult) -> str:
     structure = file.structure
     if structure.delegated is None:
         return "no delegate"

@@ -48,7 +48,7 @@ def shares(text: str | None) -> list[float] | None:
         raise InputError(f"--split is {text!r}. Give three shares, such as 70/10/20.") from None
 
 
-def _summary(result: "TrainResult") -> Iterator[str]:
+def _summary(result: TrainResult) -> Iterator[str]:
     taught = f", taught by {result.teacher}" if result.teacher else ""
     yield f"{result.arch} at {result.size} pixels, {result.recipe} recipe{taught}"
     yield f"{result.parameters:,} parameters, of which {result.trainable_parameters:,} trained"
@@ -99,7 +99,7 @@ def _summary(result: "TrainResult") -> Iterator[str]:
     help="Run the teacher on every view (cadnet's default), or once a photo (distill's).",
 )
 @data_options
-def train(split: str | None, **options: Any) -> "TrainResult":
+def train(split: str | None, **options: Any) -> TrainResult:
     """Train a classifier on DATA: a folder of photos, or a public set's name."""
     # Under torchrun, only the first process speaks.
     leads = os.environ.get("RANK", "0") == "0"

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mobileflower.api.tune import TuneResult
 
 
-def _summary(result: "TuneResult") -> Iterator[str]:
+def _summary(result: TuneResult) -> Iterator[str]:
     yield f"int8 files on {result.photos['validation']:,} validation photos; cost in {result.unit}"
     rows = [
         (t.name, t.training, f"{t.cost:,.10g}", f"{t.top1:.1%}", f"{t.log_loss:.3f}")
@@ -53,6 +53,6 @@ def _summary(result: "TuneResult") -> Iterator[str]:
     "--size", "sizes", type=int, multiple=True, metavar="PX", help="Try only these; repeatable."
 )
 @data_options
-def tune(split: str | None, **options: Any) -> "TuneResult":
+def tune(split: str | None, **options: Any) -> TuneResult:
     """Search architectures and sizes for the best int8 model of DATA at a cost."""
     return mobileflower.tune(split=shares(split), **options)

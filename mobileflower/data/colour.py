@@ -60,7 +60,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (OSError, ImageCms.PyCMSError):
+    except OSError, ImageCms.PyCMSError:
         return None
     # Most profiles are sRGB under one name or another, and applying them would only take time.
     chart = Image.frombytes(mode, (256, 1), np.random.default_rng(0).bytes(256 * len(mode)))

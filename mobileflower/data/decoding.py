@@ -3,13 +3,12 @@
 import io
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cache
-from itertools import islice
-from typing import BinaryIO, TypeVar
+from itertools import batched
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -20,7 +19,6 @@ from mobileflower.data.photos import Photo
 from mobileflower.data.preprocessing import Pixels, Preprocessing
 from mobileflower.errors import InputError
 
-Result = TypeVar("Result")
 USUAL = Preprocessing()
 
 # Pillow's other formats aren't photos, and one of them (EPS) would start Ghostscript.
@@ -101,7 +99,7 @@ def _decoded(image: Image.Image, size: int | None) -> Image.Image:
 def _turn(image: Image.Image) -> Image.Transpose | None:
     try:
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, OSError):  # damaged EXIF doesn't spoil the pixels
+    except SyntaxError, ValueError, OSError:  # damaged EXIF doesn't spoil the pixels
         return None
 
 
@@ -117,26 +115,20 @@ def _cause(error: Exception) -> str:
     return "it is cut short or damaged"
 
 
-def map_photos(work: Callable[[Photo], Result], photos: Sequence[Photo]) -> Iterator[Result]:
+def map_photos[Result](
+    work: Callable[[Photo], Result], photos: Sequence[Photo]
+) -> Iterator[Result]:
     """`work` on each photo, in order, on every core, and never far ahead of the consumer."""
-    workers = min(os.cpu_count() or 1, _MOST_THREADS)
+    workers = min(os.process_cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Result]] = deque()
-        for photo in photos:
-            pending.append(pool.submit(work, photo))
-            if len(pending) > 16 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(work, photos, buffersize=16 * workers)
 
 
 def pixel_batches(
     photos: Sequence[Photo], preprocessing: Preprocessing, batch: int = 16
 ) -> Iterator[Pixels]:
     """The photos as `[N, size, size, 3]` arrays, in bounded memory."""
-    fitted = _fitted(photos, preprocessing)
-    while group := list(islice(fitted, batch)):
-        yield np.stack(group)
+    return map(np.stack, batched(_fitted(photos, preprocessing), batch, strict=False))
 
 
 def load_pixels(photos: Sequence[Photo], preprocessing: Preprocessing) -> Pixels:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from PIL import Image
 
 from mobileflower import progress
-from mobileflower.data.decoding import USUAL, BrokenPhoto, Result, map_photos, pixels_of
+from mobileflower.data.decoding import USUAL, BrokenPhoto, map_photos, pixels_of
 from mobileflower.data.duplicates import image_signature, signature_of
 from mobileflower.data.photos import Photo, PhotoSet
 from mobileflower.errors import InputError
@@ -40,7 +40,7 @@ def without_broken(photos: PhotoSet) -> PhotoSet:
     return replace(photos, photos=sound, skipped=(*photos.skipped, *skipped))
 
 
-def each_sound(
+def each_sound[Result](
     work: Callable[[Photo], Result], photos: PhotoSet, needed: Container[Photo] = ()
 ) -> Iterator[tuple[Photo, Result]]:
     """`work` on each photo that decodes. The others are named at the end, unless `needed`."""

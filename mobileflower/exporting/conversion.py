@@ -42,7 +42,7 @@ class Written:
 
 
 class Conversion:
-    def __init__(self, source: "Source", targets: Sequence[str], description: Description) -> None:
+    def __init__(self, source: Source, targets: Sequence[str], description: Description) -> None:
         """Settles the route, so that a missing program is reported before any work."""
         self._source, self._targets, self._description = source, targets, description
         self._graph: Graph | None = None

@@ -1,11 +1,10 @@
 """The float network in ONNX form, whether it came as a PyTorch module or as an .onnx file."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -51,7 +50,7 @@ class OnnxModel:
         return start_session(whole.SerializeToString())
 
 
-Source: TypeAlias = Classifier | OnnxModel
+type Source = Classifier | OnnxModel
 
 
 def load_onnx_model(
@@ -91,25 +90,23 @@ def network_of(source: Source) -> onnx.ModelProto:
     """From one normalised photo, named `NORMALISED`, to logits."""
     if isinstance(source, OnnxModel):
         return source.network
-    size, file = source.preprocessing.size, io.BytesIO()
+    example = torch.zeros(1, 3, *(source.preprocessing.size,) * 2)
     try:
         with silenced():
-            # The tracing exporter takes a second or two, where the newer one takes twenty.
-            torch.onnx.export(
+            program = torch.onnx.export(
                 source.module,
-                (torch.zeros(1, 3, size, size),),
-                file,  # type: ignore[arg-type]
+                (example,),
                 input_names=[NORMALISED],
                 output_names=["logits"],
                 opset_version=_OPSET,
-                dynamo=False,
             )
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0].partition(". ")[0]
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].partition(". ")[0][:200]
         raise InputError(
             f"PyTorch can't write {source.arch} as ONNX: {cause}. Replace that."
         ) from error
-    return onnx.load_from_string(file.getvalue())
+    assert program
+    return program.model_proto
 
 
 def input_shape(network: onnx.ModelProto) -> list[int]:

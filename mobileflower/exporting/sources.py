@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 SYNTHETIC = "synthetic"
 
 
-def load_source(model: Any, arch: str | None, **options: Any) -> "Source":
+def load_source(model: Any, arch: str | None, **options: Any) -> Source:
     if isinstance(model, str | Path) and target_of(Path(model)) == "onnx":
         from mobileflower.exporting.fallback import load_onnx_model
 
@@ -35,7 +35,7 @@ def load_source(model: Any, arch: str | None, **options: Any) -> "Source":
 
 
 def choose_photos(
-    source: "Source",
+    source: Source,
     calibration: Dataset | str | None,
     data: Dataset | None,
     scratch: Path,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
@@ -10,8 +10,6 @@ from torch.nn import functional
 
 from mobileflower.graph import ops
 from mobileflower.graph.graph import Graph, Node, Quantization
-
-Value = TypeVar("Value")
 
 
 def run(graph: Graph, pixels: NDArray[Any]) -> torch.Tensor:
@@ -23,7 +21,9 @@ def as_input(pixels: NDArray[Any]) -> torch.Tensor:
     return torch.tensor(pixels).float().permute(0, 3, 1, 2)
 
 
-def output_of(graph: Graph, first: Value, step: Callable[[Node, Sequence[Value]], Value]) -> Value:
+def output_of[Value](
+    graph: Graph, first: Value, step: Callable[[Node, Sequence[Value]], Value]
+) -> Value:
     """Apply `step` to each node and its inputs, keeping only the values that are still needed."""
     live = {graph.input.name: first}
     for node in graph:

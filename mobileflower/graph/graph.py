@@ -74,11 +74,11 @@ class Graph:
                 readers[name].append(node)
         return readers
 
-    def with_nodes(self, changed: Iterable[Node]) -> "Graph":
+    def with_nodes(self, changed: Iterable[Node]) -> Graph:
         """A copy in which `changed` take the places of the nodes of the same names."""
         return Graph([*self, *changed])
 
-    def bypassing(self, stand_ins: dict[str, str]) -> "Graph":
+    def bypassing(self, stand_ins: dict[str, str]) -> Graph:
         """A copy without the nodes named by the keys, whose readers read the values instead."""
 
         def resolved(name: str) -> str:
@@ -87,7 +87,7 @@ class Graph:
         rewired = (replace(node, inputs=tuple(map(resolved, node.inputs))) for node in self)
         return Graph(rewired).ending_at(resolved(self.output.name))
 
-    def ending_at(self, output: str) -> "Graph":
+    def ending_at(self, output: str) -> Graph:
         """A copy with only the nodes that `output` depends on."""
         needed = {output}
         for node in reversed(self._nodes.values()):

@@ -321,5 +321,5 @@ def _shape(out: torch.Size) -> Shape:
 
 
 def _broadcast(a: Node, b: Node) -> Shape:
-    height, width, channels = map(max, a.shape, b.shape)
+    height, width, channels = map(max, a.shape, b.shape, strict=False)
     return height, width, channels

@@ -40,4 +40,4 @@ def stem_signs(weights: Weights) -> int:
     stem = weights["conv_stem.weight" if "conv_stem.weight" in weights else "conv1.weight"]
     # A few from every filter, so that no one filter decides.
     chosen = np.linspace(0, stem.numel() - 1, _SIGNS).astype(int)
-    return int.from_bytes(np.packbits((stem.flatten()[chosen] > 0).numpy()).tobytes())
+    return int.from_bytes(np.packbits((stem.flatten() > 0).numpy()[chosen]).tobytes())

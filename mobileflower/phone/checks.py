@@ -17,7 +17,7 @@ from mobileflower.phone.runners import check_abi
 # These hold native code, which can be installed and still not load.
 LOAD_TESTS = {
     "ai-edge-litert": "import ai_edge_litert.interpreter",
-    "executorch": "from mobileflower.runtime.executorch_private import bindings; bindings()",
+    "executorch": "import executorch.runtime",
     "onnxruntime": "import onnxruntime",
 }
 _SECONDS = 120

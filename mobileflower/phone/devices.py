@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal, TypeVar
+from typing import Literal
 
 from mobileflower.phone import adb
 from mobileflower.phone.emulator import Emulator
@@ -10,8 +10,6 @@ from mobileflower.phone.handset import Phone
 from mobileflower.phone.host import Host
 
 Device = Phone | Emulator | Host
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def kind_of(choice: str | None) -> Literal["phone", "emulated", "host"]:
@@ -32,7 +30,7 @@ def open_devices(choice: str | None) -> Sequence[Device]:
             return in_parallel(lambda serial: Phone(adb_path, serial), serials)
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], at_once: int | None = None
 ) -> list[Result]:
     if len(items) == 1:

@@ -23,7 +23,7 @@ _RUNTIMES = {
 class Host:
     def __init__(self) -> None:
         name = f"this computer ({platform.system()})"
-        self.info = DeviceInfo("host", name, platform.machine(), os.cpu_count() or 1)
+        self.info = DeviceInfo("host", name, platform.machine(), os.process_cpu_count() or 1)
 
 
 @dataclass(frozen=True)

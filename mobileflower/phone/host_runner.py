@@ -69,6 +69,6 @@ def _time(file: Path, threads: int, runs: int, seconds: float) -> None:
 if __name__ == "__main__":
     try:
         _time(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]))
-    except (InputError, ValueError, RuntimeError):
+    except InputError, ValueError, RuntimeError:
         print("it is damaged, or not a model that this runtime loads", file=sys.stderr)
         sys.exit(BAD_MODEL)

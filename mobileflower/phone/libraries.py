@@ -13,6 +13,7 @@ import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 from mobileflower import progress
@@ -34,7 +35,7 @@ class Wheel:
 
     def download(self, folder: Path) -> Path:
         platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in (27, 28)]
-        options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "--retries=2"]
+        options = ["--no-deps", "--only-binary=:all:", "--python-version=3.14", "--retries=2"]
         command = [sys.executable, "-P", "-m", "pip", "download", "--no-input", *options]
         finished = subprocess.run(
             [*command, *platforms, f"--dest={folder}", f"{self.name}=={self.version}"],
@@ -96,14 +97,14 @@ _EXECUTORCH_PARTS = (
 WHEELS = {
     "tflite": Wheel(
         "ai_edge_litert",
-        "2.3.0",
-        "853fc608f96da87bd5f3458465dfb9abbf18d5ae6b94eceacead407146f175ae",
+        version("ai-edge-litert"),
+        "8dd6044fb184fd8beeb0de7d9406c99928bba2aa2dc5fea19ca2fa1a544dda75",
         _under("ai_edge_litert", "libLiteRt.so"),
     ),
     "executorch": Wheel(
         "executorch",
-        "1.5.1",
-        "8ee02348a3ea80ddf770822911ebf78da616b73afce0fbaaa79f23311c88c66a",
+        version("executorch"),
+        "0525dc6f43664e1cafde179f326c86c335d1a86b4fa8a093f5297f5b7b8e3ce2",
         _under("executorch/lib", *(f"libexecutorch{part}.so" for part in _EXECUTORCH_PARTS)),
     ),
 }

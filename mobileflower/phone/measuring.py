@@ -34,7 +34,7 @@ class OwnRunner:
     target: str
 
     @classmethod
-    def recognise(cls, program: Path) -> "OwnRunner":
+    def recognise(cls, program: Path) -> OwnRunner:
         """By the flags inside it, since builds get renamed."""
         if not program.is_file():
             raise InputError(f"--runner {program} isn't a file. Check the path.")
@@ -68,7 +68,7 @@ class Plan:
 
 def measure(plan: Plan, device: Device) -> list[Measurement]:
     if isinstance(device, Emulator):
-        return in_parallel(partial(_counted, device), plan.files, os.cpu_count())
+        return in_parallel(partial(_counted, device), plan.files, os.process_cpu_count())
     # Everything is pushed first, so that a missing download or a full phone wastes no timing.
     timers = [(file, timer) for file in plan.files for timer in _timers(plan, device, file)]
     at_start = after = device.heat() if isinstance(device, Phone) else None

@@ -108,7 +108,7 @@ class Runner:
     model: str
 
     @classmethod
-    def install(cls, device: Phone | Emulator, file: Path) -> "Runner":
+    def install(cls, device: Phone | Emulator, file: Path) -> Runner:
         target = device_target(file)
         check_abi(device.info)
         packages = libraries.GLIBC, *libraries.GCC_LIBRARIES, libraries.WHEELS[target]

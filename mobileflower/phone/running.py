@@ -60,7 +60,7 @@ def _classifier(file: Path, device: Device) -> _Classify:
 
 
 def _on_every_core(runner: Runner, pixels: Pixels) -> NDArray[np.float32]:
-    shares = np.array_split(pixels, min(os.cpu_count() or 1, len(pixels)))
+    shares = np.array_split(pixels, min(os.process_cpu_count() or 1, len(pixels)))
     return np.concatenate(in_parallel(runner.classify, shares))
 
 

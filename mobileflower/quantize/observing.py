@@ -36,13 +36,13 @@ class Observed:
     importance: torch.Tensor
     """`[C]`: the variance that unit noise here adds to the gap between the two best logits."""
 
-    def mapped(self, gain: torch.Tensor | float, offset: float = 0) -> "Observed":
+    def mapped(self, gain: torch.Tensor | float, offset: float = 0) -> Observed:
         """The statistics of `value * gain + offset`, for a positive gain."""
         fields = ("samples", "means", "troughs", "peaks")
         moved = {field: (getattr(self, field) * gain).add_(offset) for field in fields}
         return replace(self, **moved, importance=self.importance / gain**2)
 
-    def clamped(self, bounds: ops.Bounds) -> "Observed":
+    def clamped(self, bounds: ops.Bounds) -> Observed:
         return replace(self, troughs=self.troughs.clamp(*bounds), peaks=self.peaks.clamp(*bounds))
 
 

@@ -1,55 +1,60 @@
 """A .pte on the ExecuTorch runtime."""
 
 import os
+import threading
+import warnings
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from mobileflower.data.preprocessing import Pixels
 from mobileflower.errors import InputError
-from mobileflower.runtime.executorch_private import bindings, read_program
+from mobileflower.runtime.executorch_private import read_program, restart_threads, thread_count
 from mobileflower.runtime.exported import ExportedModel, Structure
 from mobileflower.runtime.own_files import damaged, foreign, stored_preprocessing
-from mobileflower.runtime.silence import silenced
+
+with warnings.catch_warnings(action="ignore"):
+    from executorch.runtime import Runtime
+
+# Both kinds of output that it warns about are read alike.
+warnings.filterwarnings("ignore", "ExecuTorch returns torch.Tensor", module=__name__)
+# The process has one pool of threads for every program.
+_turn = threading.Lock()
+_pool = object()
 
 
 def load(path: Path, threads: int | None) -> ExportedModel:
-    return _Program(path, threads or os.cpu_count() or 1)
+    return _Program(path, threads or os.process_cpu_count() or 1)
 
 
 class _Program(ExportedModel):
     def __init__(self, path: Path, threads: int) -> None:
         self._path, self._content, self._threads = path, path.read_bytes(), threads
+        self._pool: object = None
         if b"quantized_decomposed::" in self._content:
-            _register_quantized_kernels()
-        runtime = bindings()
+            import executorch.kernels.quantized  # noqa: F401
         try:
-            with silenced():
-                # From the file, as an app does: a buffer would keep alive what an app frees.
-                self._program = runtime._load_program(
-                    str(path), program_verification=runtime.Verification.InternalConsistency
-                )
-                methods = map(self._program.get_method_name, range(self._program.num_methods()))
-                if not {"forward", "get_labels", "get_metadata"} <= set(methods):
+            with _turn:
+                program = self._loaded()
+                if not {"forward", "get_labels", "get_metadata"} <= program.method_names:
                     raise foreign(path)
-                self.labels = tuple(self._program.load_method("get_labels")([]))
-                (facts,) = self._program.load_method("get_metadata")([])
-                self._pool: object = None
-                self._start()
+                self.labels = tuple(program.load_method("get_labels").execute([]))
+                (facts,) = program.load_method("get_metadata").execute([])
+                program.load_method("forward")
         except (RuntimeError, ValueError) as error:
             raise damaged(path) from error
         self.preprocessing = stored_preprocessing(facts, path)
 
     def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
-        # A strided tensor would be read as if it were contiguous, with no error.
-        photos = torch.tensor(np.ascontiguousarray(pixels)).split(1)
+        # A strided array would be read as if it were contiguous, with no error.
+        photos = np.array(pixels, order="C")[:, None]
         try:
-            with silenced():
-                self._start()
-                return torch.cat([self._forward([photo])[0] for photo in photos]).numpy()
+            with _turn:
+                forward = self._loaded().load_method("forward")
+                return np.concatenate([np.asarray(forward.execute([each])[0]) for each in photos])
         except RuntimeError as error:
             raise InputError(
                 f"ExecuTorch can't run {self._path.name}: {error}. Export to another --target."
@@ -69,20 +74,13 @@ class _Program(ExportedModel):
             partitions=steps.count("DelegateCall"),
         )
 
-    def _start(self) -> None:
-        """The process has one thread pool, and a method must not outlive the one it loaded on."""
+    def _loaded(self) -> Any:
+        """A method must not outlive the pool of threads that it was loaded on."""
         global _pool
-        runtime = bindings()
-        if runtime._threadpool_get_thread_count() != self._threads:
-            runtime._unsafe_reset_threadpool(self._threads)
+        if thread_count() != self._threads:
+            restart_threads(self._threads)
             _pool = object()
         if self._pool is not _pool:
-            self._forward, self._pool = self._program.load_method("forward"), _pool
-
-
-_pool = object()
-
-
-def _register_quantized_kernels() -> None:
-    with silenced():
-        import executorch.kernels.quantized  # noqa: F401
+            # From the file, as an app does: a buffer would keep alive what an app frees.
+            self._program, self._pool = Runtime.get().load_program(self._path), _pool
+        return self._program

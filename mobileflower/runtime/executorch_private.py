@@ -2,16 +2,13 @@
 
 The public route imports `executorch.exir` and lowers through it, which takes most of a minute.
 Its file formats are stable, though, and the wheel ships their schemas and the compiler for them.
-`pyproject.toml` holds ExecuTorch to the releases that `tests/writers/test_executorch.py` has
-passed on.
+`pyproject.toml` holds ExecuTorch to the release that the tests have passed on.
 """
 
 import json
 import struct
 import subprocess
-import sys
 import tempfile
-import warnings
 from importlib import import_module
 from importlib.metadata import distribution
 from itertools import accumulate
@@ -30,14 +27,17 @@ _PROGRAM_HEADER = struct.Struct("<4sIQQQ")
 _XNNPACK_HEADER = struct.Struct("<4x4sHIIIQ")
 
 
-def bindings() -> Any:
-    """The runtime's extension module. The public wrapper adds two seconds of imports."""
-    import torch  # noqa: F401  (The extension links to its libraries.)
+def thread_count() -> int:
+    return int(_bindings()._threadpool_get_thread_count())
 
-    # On Windows, the wrapper also tells the loader where the libraries are.
-    name = "portable_lib" if sys.platform == "win32" else "_C"
-    with warnings.catch_warnings(action="ignore"):
-        return import_module(f"executorch.extension.pybindings.{name}")
+
+def restart_threads(count: int) -> None:
+    """Methods that were loaded before this must not run after it."""
+    _bindings()._unsafe_reset_threadpool(count)
+
+
+def _bindings() -> Any:
+    return import_module("executorch.extension.pybindings._C")
 
 
 def xnnpack_payload(graph: Document) -> bytes:

@@ -15,6 +15,9 @@ from mobileflower.runtime.own_files import damaged, foreign, stored_preprocessin
 LABELS_KEY, METADATA_KEY = "labels", "mobileflower"
 _FATAL_ONLY = 4
 
+# For a program that loaded the library before it imported mobileflower.
+onnxruntime.disable_telemetry_events()
+
 
 def load(path: Path, threads: int | None) -> ExportedModel:
     return _Model(path, threads)

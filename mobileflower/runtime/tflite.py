@@ -18,7 +18,7 @@ from mobileflower.runtime.tflite_versions import oldest_runtime
 
 
 def load(path: Path, threads: int | None) -> ExportedModel:
-    return _TfliteModel(path, threads or os.cpu_count() or 1)
+    return _TfliteModel(path, threads or os.process_cpu_count() or 1)
 
 
 class _TfliteModel(ExportedModel):

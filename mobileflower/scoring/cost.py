@@ -22,7 +22,7 @@ class Cost:
     """In convolutions and matrix products. Papers often call this figure FLOPs."""
 
 
-def cost_of_classifier(classifier: "Classifier") -> Cost:
+def cost_of_classifier(classifier: Classifier) -> Cost:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode

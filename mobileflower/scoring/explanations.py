@@ -37,7 +37,7 @@ def explain(predictor: Predictor, pixels: Pixels, output: int) -> Explanation:
     return Explanation("occlusion", _from_zero_to_one(_occlusion(predictor, pixels, output)))
 
 
-def _own_mask(classifier: "Classifier", pixels: Pixels) -> NDArray[np.float32]:
+def _own_mask(classifier: Classifier, pixels: Pixels) -> NDArray[np.float32]:
     import torch
 
     from mobileflower.models.classifier import normalised
@@ -47,7 +47,7 @@ def _own_mask(classifier: "Classifier", pixels: Pixels) -> NDArray[np.float32]:
         return classifier.module.mask(inputs)[0].float().numpy()  # type: ignore[operator]
 
 
-def _grad_cam(classifier: "Classifier", pixels: Pixels, output: int) -> NDArray[np.float32] | None:
+def _grad_cam(classifier: Classifier, pixels: Pixels, output: int) -> NDArray[np.float32] | None:
     """The last feature map's channels, each weighted by the answer's mean gradient in it."""
     import torch
 

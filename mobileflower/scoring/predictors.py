@@ -1,9 +1,9 @@
 """Any model that can answer: a run, a checkpoint, or an exported file, which needs no torch."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import batched
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
     from mobileflower.models.classifier import Classifier
 
-Predictor: TypeAlias = "Classifier | ExportedModel"
-ModelSource: TypeAlias = "str | Path | nn.Module | None"
+type Predictor = "Classifier | ExportedModel"
+type ModelSource = "str | Path | nn.Module | None"
 
 _BATCH = 32
 _RESULT_FILES = ("run.json", "report.json", "model.safetensors")
@@ -62,8 +62,7 @@ def answers(
     predictor: Predictor, fitted: Iterable[tuple[Photo, Pixels]]
 ) -> Iterator[tuple[Photo, NDArray[np.float32]]]:
     """Each photo with its probabilities, checked, in bounded memory."""
-    remaining = iter(fitted)
-    while batch := list(islice(remaining, _BATCH)):
+    for batch in batched(fitted, _BATCH, strict=False):
         photos, pixels = zip(*batch, strict=True)
         probabilities = predictor.probabilities(np.stack(pixels))
         if probabilities.shape != (len(photos), len(predictor.labels)):

@@ -31,7 +31,7 @@ class Guide(nn.Module):
         self.network, self.preprocessing = guide.module.requires_grad_(False), guide.preprocessing
         self.layers, widths = _stage_ends(guide)
         self.student_layers, student_widths = _stage_ends(student)
-        self.projections = nn.ModuleList(map(nn.Linear, student_widths, widths))
+        self.projections = nn.ModuleList(map(nn.Linear, student_widths, widths, strict=False))
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

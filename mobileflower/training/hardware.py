@@ -4,12 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed, nn
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,11 @@ class Hardware:
         """A teacher is never exported, so it may use bfloat16 on processors that have it."""
         if self.device.type != "cpu":
             return self.training_precision()
-        return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+        return torch.autocast(
+            "cpu", torch.bfloat16, enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        )
 
-    def gathered(self, item: Item) -> list[Item]:
+    def gathered[Item](self, item: Item) -> list[Item]:
         """Every process's `item`, in rank order."""
         if self.processes == 1:
             return [item]

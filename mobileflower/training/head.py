@@ -27,7 +27,7 @@ class Examples:
     features: torch.Tensor
     labels: torch.Tensor
 
-    def __add__(self, other: Self) -> "Examples":
+    def __add__(self, other: Self) -> Examples:
         features = torch.cat([self.features, other.features])
         return Examples(features, torch.cat([self.labels, other.labels]))
 

@@ -47,7 +47,7 @@ class Plan:
             ) from error
         return Classifier(module, arch, classes, self.preprocessing)
 
-    def lengthened_for(self, photos: int) -> "Plan":
+    def lengthened_for(self, photos: int) -> Plan:
         """With enough epochs for a small set."""
         if self.name != "distill":
             return self

@@ -44,7 +44,7 @@ class _Writer:
             case ops.Conv():
                 return self._bounded(self._convolve(node, op, inputs[0]), node, op.bounds)
             case ops.Add():
-                options = schema.AddOptionsT(_FUSED.get(op.bounds, 0))
+                options: Any = schema.AddOptionsT(_FUSED.get(op.bounds, 0))
                 return self._bounded(self._apply("ADD", inputs, node, options), node, op.bounds)
             case ops.Mul():
                 return self._apply("MUL", inputs, node, schema.MulOptionsT())
@@ -100,7 +100,9 @@ class _Writer:
             weight = self._floats(f"{node.name}/weight", conv.weight.permute(layout))
             bias = self._floats(f"{node.name}/bias", conv.bias)
 
-        options = schema.DepthwiseConv2DOptionsT() if conv.depthwise else schema.Conv2DOptionsT()
+        options: Any = (
+            schema.DepthwiseConv2DOptionsT() if conv.depthwise else schema.Conv2DOptionsT()
+        )
         options.padding, options.fusedActivationFunction = mode, _FUSED.get(conv.bounds, 0)
         options.strideH, options.strideW = conv.stride
         options.dilationHFactor, options.dilationWFactor = conv.dilation

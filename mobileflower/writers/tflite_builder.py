@@ -14,9 +14,10 @@ _INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "HARD_SWISH": 1, "RESHAP
 
 class Flatbuffer:
     def __init__(self) -> None:
-        self.model = schema.ModelT(version=3, description="mobileflower")
+        # The schema types every list as optional.
+        self.model: Any = schema.ModelT(version=3, description="mobileflower")
         self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
-        self.subgraph = schema.SubGraphT(name="main", tensors=[], operators=[])
+        self.subgraph: Any = schema.SubGraphT(name="main", tensors=[], operators=[])
         self.model.subgraphs = [self.subgraph]
         self._codes: dict[tuple[str, int], int] = {}
 
@@ -30,7 +31,7 @@ class Flatbuffer:
         axis: int = 0,
     ) -> int:
         kind = getattr(schema.TensorType, dtype.upper())
-        tensor = schema.TensorT(shape=list(shape), type=kind, name=name, hasRank=True)
+        tensor: Any = schema.TensorT(shape=list(shape), type=kind, name=name, hasRank=True)
         if scales is not None:
             steps = np.atleast_1d(np.asarray(scales, np.float32))
             tensor.quantization = schema.QuantizationParametersT(
@@ -72,7 +73,7 @@ class _AlignedBuffer(schema.BufferT):
     """The schema asks for 16-byte alignment, which its Python packer leaves out."""
 
     def Pack(self, builder: flatbuffers.Builder) -> int:
-        builder.Prep(16, len(self.data))
+        builder.Prep(16, len(self.data))  # type: ignore[arg-type]
         offset: int = super().Pack(builder)
         return offset
 

@@ -53,7 +53,7 @@ def onnx2tf():
 
 
 def as_onnx(module, path, shape=(1, 3, 32, 32), **options):
-    torch.onnx.export(module, (torch.zeros(shape),), path, dynamo=False, **options)
+    torch.onnx.export(module, (torch.zeros(shape),), path, **options)
     return path
 
 

@@ -20,8 +20,8 @@ def test_an_export_is_timed_in_both_formats_and_pushed_only_once(rig, both_forma
     result = mobileflower.bench(out, threads=[1, 2], runs=20)
 
     assert [(row.runtime, row.threads) for row in result.measurements] == [
-        *(("LiteRT 2.3.0", 1), ("LiteRT 2.3.0", 2)),
-        *(("ExecuTorch 1.5.1", 1), ("ExecuTorch 1.5.1", 2)),
+        *(("LiteRT 2.5.1", 1), ("LiteRT 2.5.1", 2)),
+        *(("ExecuTorch 1.7.0", 1), ("ExecuTorch 1.7.0", 2)),
     ]
     for row in result.measurements:
         timing = row.timing

@@ -33,7 +33,7 @@ def serve(path, content):
 
 
 def test_benchmark_model_is_fetched_once_and_only_whole(mirror):
-    served, whole = mirror / "2.3.0/android_arm64/benchmark_model", ARM_PROGRAM.read_bytes()
+    served, whole = mirror / "2.5.1/android_arm64/benchmark_model", ARM_PROGRAM.read_bytes()
     with pytest.raises(MissingError, match="Couldn't download"):
         litert_binaries.download("benchmark_model")
     for wrong in (whole[:-1], b"<html>Sign in to this network</html>", b""):
