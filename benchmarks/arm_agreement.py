@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import load_pixels
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.splits import balanced_sample
+from mobileflower.devices.answers import RUNS_ON_DEVICES, probabilities_on
 from mobileflower.exporting.folder import open_export
-from mobileflower.phone.running import RUNS_ON_DEVICES, probabilities_on
 
 
 def main(out: str, data: str, count: str = "200") -> None:

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.phone.rig import Rig
+from tests.devices.rig import Rig
 
 
 def main(out: str) -> None:

@@ -19,16 +19,16 @@ import torch
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
 
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import pixel_batches
-from mobileflower.data.photos import PhotoSet
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import pixel_batches
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.data.splits import split
 from mobileflower.memory import keep_freed_memory
-from mobileflower.models.catalogue import build, head_of
+from mobileflower.models.architectures.catalogue import build, head_of
 from mobileflower.models.classifier import Classifier, normalised
+from mobileflower.models.importing.signatures import architectures_like
 from mobileflower.models.runs import load_run
-from mobileflower.models.signatures import architectures_like
 
 WEIGHTS = {
     "mobilenetv2_100": "ra_in1k",

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import open_photo
-from mobileflower.data.duplicates import duplicate_groups, straddling
-from mobileflower.data.photos import Photo
-from mobileflower.data.screening import without_broken
+from mobileflower.data.duplicates.finding import duplicate_groups, straddling
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import open_photo
+from mobileflower.data.photos.screening import without_broken
+from mobileflower.data.photos.sets import Photo
 
 COPIES = 200
 EDITS = {

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from ai_edge_litert.interpreter import Interpreter
 
-from mobileflower.data.class_matching import relabelled
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import load_pixels
-from mobileflower.data.preprocessing import Pixels, Preprocessing
+from mobileflower.data.labels.matching import relabelled
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import load_pixels
+from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
+from mobileflower.devices.qemu.instructions import count_instructions
+from mobileflower.formats.executorch.private import bindings, read_program
+from mobileflower.formats.registry import open_exported
 from mobileflower.memory import keep_freed_memory
 from mobileflower.models.classifier import normalised
 from mobileflower.models.loading import load_classifier
-from mobileflower.phone.instructions import count_instructions
-from mobileflower.runtime.executorch_private import bindings, read_program
-from mobileflower.runtime.exported import open_exported
 
 
 def score(file: Path, arch: str, folder: Path, results: Path, counter: str | None) -> dict:

@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-from mobileflower.exporting.fallback_onnx2tf import REQUIREMENT as ONNX2TF
+from mobileflower.exporting.fallback.onnx2tf import REQUIREMENT as ONNX2TF
 
 PEERS = Path(__file__).parent / "peers"
 # Each exporter's suffix, and the peer that it is compared with.

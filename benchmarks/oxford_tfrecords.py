@@ -10,7 +10,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from mobileflower.data.datasets import open_dataset
+from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.splits import balanced_sample, split
 
 PER_FILE = 512

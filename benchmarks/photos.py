@@ -15,11 +15,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import map_photos, open_photo
-from mobileflower.data.photos import Photo
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import map_photos, open_photo
+from mobileflower.data.photos.sets import Photo
 
-LIST = "from mobileflower.data.datasets import open_dataset; s = open_dataset({!r}).everything"
+LIST = (
+    "from mobileflower.data.layouts.datasets import open_dataset; s = open_dataset({!r}).everything"
+)
 SPLIT = (
     LIST + "; from mobileflower.data import screening, splits"
     "; splits.split(screening.without_broken(s), (70, 10, 20))"
@@ -34,7 +36,7 @@ CHECK_AND_LOAD = (
 )
 # What torchvision's ImageFolder and Resize do to a photo, on as many threads as ours has.
 PLAIN_LOAD = (
-    LIST + "; from PIL import Image; from mobileflower.data.decoding import map_photos"
+    LIST + "; from PIL import Image; from mobileflower.data.photos.decoding import map_photos"
     "; load = lambda p: Image.open(p.path).convert('RGB').resize((224, 224), Image.BILINEAR)"
     "; list(map_photos(load, s.photos))"
 )

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mobileflower.data.class_matching import relabelled
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import open_photo
+from mobileflower.data.labels.matching import relabelled
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import open_photo
+from mobileflower.formats.registry import open_exported
 from mobileflower.models.runs import load_run
-from mobileflower.runtime.exported import open_exported
 
 # Each doubling of a natural photo's resolution adds about as much detail as the last one did. A
 # 12-megapixel photo is between three and four doublings above a 256-pixel one.

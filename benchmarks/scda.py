@@ -10,14 +10,14 @@ import argparse
 import torch
 from torch import nn
 
-from mobileflower.models import scda
+from mobileflower.models.architectures import scda
+from mobileflower.training.distilling.teacher import labels_of
 from mobileflower.training.features import frozen_features
 from mobileflower.training.hardware import best_hardware
-from mobileflower.training.head import Examples, fit_head, refit_head
+from mobileflower.training.lessons.head import Examples, fit_head, refit_head
 from mobileflower.training.partition import partition
 from mobileflower.training.plan import make_plan
 from mobileflower.training.recipes import HEAD
-from mobileflower.training.teacher import labels_of
 
 COLUMNS = {
     "SCDA": slice(0, 2048),

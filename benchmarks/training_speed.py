@@ -22,7 +22,7 @@ import torch
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, models, transforms
 
-from mobileflower.models.catalogue import head_of
+from mobileflower.models.architectures.catalogue import head_of
 
 PHOTOS, BATCH = 480, 32
 STOCK = {"shufflenet_v2": models.shufflenet_v2_x1_0, "efficientnet_b0": timm.models.efficientnet_b0}

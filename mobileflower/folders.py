@@ -5,6 +5,7 @@ they are then moved into place. `settle` finishes a commit that was cut short. F
 put in the folder stay, and the folder may be the working directory or a mount point.
 """
 
+import hashlib
 import json
 import os
 import shutil
@@ -62,6 +63,20 @@ def publishing(folder: Path, kind: str, *, keep_earlier: bool = False) -> Iterat
             raise _unwritable(folder, error) from error
         finally:
             shutil.rmtree(folder / _INCOMING, ignore_errors=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield where to write a file or a new folder that, on success, becomes `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mobileflower-draft-") as scratch:
+        yield Path(scratch, path.name)
+        Path(scratch, path.name).replace(path)
+
+
+def file_digest(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 def settle(folder: Path) -> None:

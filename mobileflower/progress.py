@@ -2,13 +2,26 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
 _shown = False
+_stream: TextIO | None = None
 
 
 def show(shown: bool = True) -> None:
     global _shown
     _shown = shown
+
+
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    global _stream
+    _stream = stream
+    try:
+        yield
+    finally:
+        _stream = None
 
 
 def printable(text: str) -> str:
@@ -18,20 +31,21 @@ def printable(text: str) -> str:
 
 def note(text: str) -> None:
     if _shown:
-        print(printable(text), file=sys.stderr, flush=True)
+        print(printable(text), file=_stream or sys.stderr, flush=True)
 
 
 def track[Item](
     items: Iterable[Item], description: str, total: int | None = None
 ) -> Iterator[Item]:
     """Yield `items` under a progress bar."""
-    if not (_shown and sys.stderr.isatty()):
+    if not (_shown and (_stream or sys.stderr).isatty()):
         yield from items
         return
     import rich.progress
     from rich.console import Console
     from rich.markup import escape
 
+    console = Console(file=_stream or sys.stderr)
     yield from rich.progress.track(
-        items, escape(printable(description)), total, console=Console(stderr=True), transient=True
+        items, escape(printable(description)), total, console=console, transient=True
     )

@@ -5,11 +5,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from mobileflower.data.preprocessing import Preprocessing
-from mobileflower.graph.capture import capture
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.formats.description import Description
+from mobileflower.graph.importers.pytorch.capture import capture
 from mobileflower.graph.passes.pipeline import simplify
 from mobileflower.models.classifier import normalised
-from mobileflower.writers.description import Description
 from tests.support import draw_flower
 
 CLASSES = 6

@@ -61,7 +61,7 @@ def tiny_module():
     import torch
     from torch import nn
 
-    from mobileflower.data.preprocessing import Preprocessing
+    from mobileflower.data.photos.preprocessing import Preprocessing
     from mobileflower.models.classifier import normalised
 
     def block(inputs, outputs, kernel, stride, groups=1):

@@ -60,7 +60,7 @@ def test_the_main_job_runs_as_the_docs_give_it(photo_folder, tmp_path, monkeypat
     projects.write(tmp_path / "path/to/project", projects.KOTLIN_CATALOGUE)
     printed = {}
     for page in ("README.md", "docs/export.md", "docs/app.md"):
-        # `bench` needs a phone; tests/phone gives it an emulated one.
+        # `bench` needs a phone; tests/devices gives it an emulated one.
         for command in (each for each in commands(ROOT / page) if each[0] not in ("bench", "tune")):
             result = support.cli(*command)
             assert result.exit_code == 0, (command, result.output)

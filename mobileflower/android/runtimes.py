@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mobileflower.android.version_catalogue import Library
+from mobileflower.android.gradle.catalogue import Library
+from mobileflower.formats.registry import FORMATS
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ RUNTIMES = {
         needs="has the Interpreter API and is aligned for 16 KB pages",
         rivals=("org.tensorflow:tensorflow-lite", "com.google.android.gms:play-services-tflite"),
     ),
-    # A .pte is only sure to load on the release that wrote it: keep this at pyproject.toml's.
+    # A .pte is only sure to load on the release that wrote it.
     "executorch": AndroidRuntime(
         "ExecuTorch",
-        Library("org.pytorch:executorch-android", "1.5.1"),
+        Library("org.pytorch:executorch-android", FORMATS["executorch"].version),
         min_sdk=23,
         engine="ExecuTorchEngine",
-        suits=lambda version: version[:2] in ((1, 5), (1, 6)),
+        suits=lambda version: version[:2] >= (1, 7),
         needs="is sure to load this .pte",
         rivals=("org.pytorch:executorch-android-",),
         keep_rules="executorch-rules.pro",

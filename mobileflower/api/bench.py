@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from mobileflower.devices.adb.phone import Phone
+from mobileflower.devices.choosing import in_parallel, kind_of, open_devices
+from mobileflower.devices.runners.own import device_target
+from mobileflower.devices.timing.benchmark import Benchmark, OwnRunner, measure
+from mobileflower.devices.timing.figures import Accelerator, Measurement
+from mobileflower.devices.timing.limits import breaches
 from mobileflower.errors import GateFailed, InputError
-from mobileflower.phone.devices import in_parallel, kind_of, open_devices
-from mobileflower.phone.handset import Phone
-from mobileflower.phone.limits import breaches
-from mobileflower.phone.measurement import Accelerator, Measurement
-from mobileflower.phone.measuring import OwnRunner, Plan, measure
-from mobileflower.phone.record import Record
-from mobileflower.phone.runners import TARGETS, device_target
-from mobileflower.runtime.exported import SUFFIXES, target_of
+from mobileflower.exporting.bench_record import Record
+from mobileflower.formats.registry import FORMATS, PHONE_TARGETS, target_of
 
 MAX_THREADS, MAX_RUNS = 64, 100_000
 # The kinds of device on which each option means something.
@@ -78,17 +78,17 @@ def bench(
     _check_options_suit(kind, [option for option, value in given.items() if value])
 
     targets = (
-        ("tflite",) if accelerator != "cpu" else tuple(SUFFIXES) if kind == "host" else TARGETS
+        ("tflite",) if accelerator != "cpu" else tuple(FORMATS) if kind == "host" else PHONE_TARGETS
     )
     records = {path: Record(path) for path in paths if path.is_dir()}
     files = [file for path in paths for file in _files(path, records.get(path), targets)]
     own = OwnRunner.recognise(Path(runner).expanduser()) if runner else None
     _check_some_file_for("--runner", own.target if own else None, files)
     _check_some_file_for("--cross-check", "tflite" if cross_check and not own else None, files)
-    plan = Plan(list(dict.fromkeys(files)), counts, runs, accelerator, own, cross_check)
+    benchmark = Benchmark(list(dict.fromkeys(files)), counts, runs, accelerator, own, cross_check)
 
     devices = open_devices(device)
-    measured = in_parallel(partial(measure, plan), devices) if files else []
+    measured = in_parallel(partial(measure, benchmark), devices) if files else []
     rows = [row for of_one_device in measured for row in of_one_device]
     pages = [page for record in records.values() if (page := record.add(rows))]
     to_clean = [each for each in devices if clean and isinstance(each, Phone)]
@@ -136,17 +136,17 @@ def _files(path: Path, record: Record | None, targets: Sequence[str]) -> list[Pa
     held = record.export.files.values() if record else [path]
     files = [file for file in held if target_of(file) in targets]
     if not files:
-        wanted = " or ".join(SUFFIXES[target] for target in targets)
+        wanted = " or ".join(FORMATS[target].suffix for target in targets)
         raise InputError(
             f"{path} {'holds no' if record else 'is no'} {wanted} file, which this device and "
             "accelerator need. Make one with `mobileflower export --target`."
         )
     for file in files:
-        if target_of(file) in TARGETS:
+        if target_of(file) in PHONE_TARGETS:
             device_target(file)
     return files
 
 
 def _check_some_file_for(option: str, target: str | None, files: list[Path]) -> None:
     if target and target not in map(target_of, files):
-        raise InputError(f"{option} would run no file here. Give it a {SUFFIXES[target]}.")
+        raise InputError(f"{option} would run no file here. Give it a {FORMATS[target].suffix}.")

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mobileflower.android.app_module import AppModule, Language, find_module
-from mobileflower.android.generated import plan_removal_of_others
-from mobileflower.android.gradle_edits import plan_gradle
-from mobileflower.android.model_assets import ModelAssets, descriptor_path
-from mobileflower.android.plan import Action, Plan, Step
+from mobileflower.android.bundle.app_module import AppModule, Language, find_module
+from mobileflower.android.bundle.changes import Action, Changes, Step
+from mobileflower.android.bundle.generated import plan_removal_of_others
+from mobileflower.android.bundle.model_assets import ModelAssets, descriptor_path
+from mobileflower.android.bundle.sources import Sources, model_name
+from mobileflower.android.gradle.edits import plan_gradle
 from mobileflower.android.runtimes import RUNTIMES
-from mobileflower.android.sources import Sources, model_name
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import ExportFolder, open_export
 
@@ -61,7 +61,7 @@ def bundle(
     sources = Sources(module, assets)
 
     # The order is the order of writing: nothing comes before what it refers to.
-    plan = Plan(module.build.root)
+    plan = Changes(module.build.root)
     plan_gradle(plan, module.build, RUNTIMES[assets.target], export.files[assets.target].suffix)
     assets.plan_model(plan, module.main.assets)
     sources.plan_wrapper(plan)

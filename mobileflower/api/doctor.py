@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from mobileflower.checkup import Check, check_onnx2tf, check_packages, check_phones, check_qemu
 from mobileflower.errors import GateFailed, MissingError
-from mobileflower.phone.checks import Check, check_onnx2tf, check_packages, check_phones, check_qemu
 
 
 @dataclass(frozen=True)

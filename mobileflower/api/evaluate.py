@@ -1,31 +1,31 @@
 """Score a model on labelled photos."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Unpack, cast
 
 from mobileflower import progress
-from mobileflower.data.class_matching import match_classes, relabelled
-from mobileflower.data.datasets import Dataset, open_dataset
-from mobileflower.data.decoding import map_photos, pixels_of
-from mobileflower.data.duplicates import report_straddling
-from mobileflower.data.photos import Photo, PhotoSet
-from mobileflower.data.preprocessing import Resize
-from mobileflower.data.screening import without_broken
+from mobileflower.data.duplicates.finding import report_straddling
+from mobileflower.data.labels.matching import match_classes, relabelled
+from mobileflower.data.layouts.datasets import Dataset, open_dataset
+from mobileflower.data.photos.decoding import map_photos, pixels_of
+from mobileflower.data.photos.screening import without_broken
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import ExportFolder, float_model_path, open_export
 from mobileflower.folders import check_target, publishing, write_json
-from mobileflower.runtime.exported import SUFFIXES, ExportedModel
+from mobileflower.formats.exported import ExportedModel
+from mobileflower.formats.registry import FORMATS
+from mobileflower.model import Model
+from mobileflower.models.opening import exported_file, open_model
+from mobileflower.models.options import ModelOptions, ModelSource
+from mobileflower.scoring.answers import answers
 from mobileflower.scoring.cost import Cost, cost_of_classifier, cost_of_file
 from mobileflower.scoring.evaluation import ClassScores, Confusion, Estimate, Mistake, Outcomes
-from mobileflower.scoring.predictors import (
-    ModelSource,
-    Predictor,
-    answers,
-    exported_file,
-    open_predictor,
-)
+
+if TYPE_CHECKING:
+    from mobileflower.models.classifier import Classifier
 
 _KIND = "evaluation"
 
@@ -64,12 +64,7 @@ def evaluate(
     include_seen: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
-    arch: str | None = None,
-    labels: str | Path | Sequence[str] | None = None,
-    size: int | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    resize: Resize | None = None,
+    **options: Unpack[ModelOptions],
 ) -> Evaluation:
     """Score `model` on `data`'s test split, or its validation split, or all of it.
 
@@ -78,18 +73,9 @@ def evaluate(
     """
     if out:
         check_target(Path(out), _KIND, replace=True, overwrite=overwrite)
-    dataset = open_dataset(data, labels)
+    dataset = open_dataset(data, options.get("labels"))
     chosen = _chosen(dataset, split)
-    predictor = open_predictor(
-        model,
-        chosen.classes,
-        arch=arch,
-        labels=labels,
-        size=size,
-        mean=mean,
-        std=std,
-        resize=resize,
-    )
+    predictor = open_model(model, chosen.classes, **options)
     file = exported_file(model)
     export = _export_of(file)
     matches = match_classes(chosen, predictor.labels)
@@ -149,7 +135,7 @@ def _export_of(file: Path | None) -> ExportFolder | None:
     return None
 
 
-def _seen_by(predictor: Predictor, export: ExportFolder | None) -> frozenset[str]:
+def _seen_by(predictor: Model, export: ExportFolder | None) -> frozenset[str]:
     """Digests of the photos that the model has seen. Empty if its training is unknown."""
     if not isinstance(predictor, ExportedModel):
         return predictor.trained_on
@@ -158,11 +144,11 @@ def _seen_by(predictor: Predictor, export: ExportFolder | None) -> frozenset[str
     return frozenset()
 
 
-def _cost(predictor: Predictor, file: Path | None, export: ExportFolder | None) -> Cost | None:
+def _cost(predictor: Model, file: Path | None, export: ExportFolder | None) -> Cost | None:
     if not isinstance(predictor, ExportedModel):
-        return cost_of_classifier(predictor)
+        return cost_of_classifier(cast("Classifier", predictor))
     # A .pte can't be counted, but the float model that its folder keeps has the same layers.
-    twins = [float_model_path(export.path, s) for s in SUFFIXES.values()] if export else []
+    twins = [float_model_path(export.path, target) for target in FORMATS] if export else []
     costs = (cost_of_file(each) for each in (file, *twins) if each and each.is_file())
     return next(filter(None, costs), None)
 
@@ -189,7 +175,7 @@ def _copies_elsewhere(photos: PhotoSet, chosen: PhotoSet, dataset: Dataset) -> l
 
 
 def _save(evaluation: Evaluation, out: Path) -> None:
-    from mobileflower.report.confusion_picture import draw_confusion
+    from mobileflower.scoring.confusion_picture import draw_confusion
 
     with publishing(out, _KIND) as folder:
         write_json(folder / "evaluation.json", asdict(evaluation))

@@ -5,21 +5,24 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from mobileflower import progress
-from mobileflower.data.decoding import map_photos, open_photo, pixels_of
-from mobileflower.data.listing import as_text
-from mobileflower.data.photo_arguments import gather
-from mobileflower.data.photos import Photo
-from mobileflower.data.preprocessing import Resize
-from mobileflower.data.screening import each_sound
-from mobileflower.data.submission import Submission
+from mobileflower.data.labels.submission import Submission
+from mobileflower.data.layouts.arguments import gather
+from mobileflower.data.photos.decoding import map_photos, open_photo, pixels_of
+from mobileflower.data.photos.listing import as_text
+from mobileflower.data.photos.screening import each_sound
+from mobileflower.data.photos.sets import Photo
 from mobileflower.errors import InputError
 from mobileflower.folders import check_target, publishing
+from mobileflower.model import Model
+from mobileflower.models.opening import open_model
+from mobileflower.models.options import ModelOptions, ModelSource
 from mobileflower.scoring import drawing, explanations
-from mobileflower.scoring.predictors import ModelSource, Predictor, answers, open_predictor
+from mobileflower.scoring.answers import answers
 
 _KIND = "prediction"
 
@@ -54,12 +57,7 @@ def predict(
     submission: str | Path | None = None,
     sample: str | Path | None = None,
     overwrite: bool = False,
-    arch: str | None = None,
-    labels: str | Path | Sequence[str] | None = None,
-    size: int | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    resize: Resize | None = None,
+    **options: Unpack[ModelOptions],
 ) -> list[Prediction]:
     """The `top` labels for each photo in `photos`: files, folders or TFRecord files.
 
@@ -78,9 +76,7 @@ def predict(
         check_target(folder, _KIND, replace=True, overwrite=overwrite)
     paths = [photos] if isinstance(photos, str | Path) else photos
     found, singled_out = gather([Path(path).expanduser() for path in paths])
-    predictor = open_predictor(
-        model, arch=arch, labels=labels, size=size, mean=mean, std=std, resize=resize
-    )
+    predictor = open_model(model, **options)
     table = None
     if submission:
         in_order_of = Path(sample) if sample else None
@@ -102,7 +98,7 @@ def predict(
 
 
 def _drawn(
-    predictor: Predictor,
+    predictor: Model,
     best: list[tuple[Photo, int]],
     predictions: list[Prediction],
     folder: Path,

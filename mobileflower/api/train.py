@@ -7,16 +7,16 @@ from pathlib import Path
 from mobileflower import progress
 from mobileflower.errors import InputError
 from mobileflower.folders import write_json
-from mobileflower.training.checkpoints import Checkpoints, check_output
 from mobileflower.training.curves import draw_curves
+from mobileflower.training.distilling.teacher import prepare_teacher
 from mobileflower.training.features import backbone_digest
 from mobileflower.training.hardware import best_hardware
 from mobileflower.training.loop import Epoch
 from mobileflower.training.partition import partition
 from mobileflower.training.plan import make_plan
 from mobileflower.training.publish import publishing_run
+from mobileflower.training.resuming import Checkpoints, check_output
 from mobileflower.training.scores import Scores, scores_of
-from mobileflower.training.teacher import prepare_teacher
 from mobileflower.training.trainer import Trainer
 
 

@@ -8,27 +8,27 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from mobileflower import progress
 from mobileflower.api.bench import bench
+from mobileflower.devices.choosing import kind_of, open_devices
+from mobileflower.devices.qemu.emulator import find_qemu
 from mobileflower.errors import GateFailed, InputError, MissingError
 from mobileflower.folders import write_json
 from mobileflower.models.classifier import Classifier
-from mobileflower.phone.devices import kind_of, open_devices
-from mobileflower.phone.emulator import find_qemu
-from mobileflower.training.checkpoints import Checkpoints, check_output
-from mobileflower.training.frontier import STOCK, draw_frontier
+from mobileflower.scoring.cost import cost_of_classifier
+from mobileflower.training.distilling.teacher import prepare_teacher
 from mobileflower.training.hardware import Hardware, best_hardware
-from mobileflower.training.int8_files import int8_file, int8_scores
 from mobileflower.training.partition import Partition, partition
 from mobileflower.training.plan import Plan, make_plan
 from mobileflower.training.publish import calibration_photos, publishing_run
+from mobileflower.training.resuming import Checkpoints, check_output
 from mobileflower.training.scores import Scores
-from mobileflower.training.search import Meter, Search
-from mobileflower.training.selection import Goal, Trial
-from mobileflower.training.teacher import prepare_teacher
 from mobileflower.training.trainer import Trainer
+from mobileflower.tuning.frontier import STOCK, draw_frontier
+from mobileflower.tuning.int8_files import int8_file, int8_scores
+from mobileflower.tuning.search import Meter, Search
+from mobileflower.tuning.selection import Goal, Trial
 
 # The likeliest first, since screening stops when its time is up.
 _CANDIDATES = (
@@ -203,10 +203,7 @@ def _measuring(device: str | None) -> Meter:
 
 
 def _multiply_adds(model: Classifier, _: Path) -> float:
-    size = model.preprocessing.size
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
-        model.module(torch.zeros(1, 3, size, size))
-    return counter.get_total_flops() / 2
+    return cost_of_classifier(model).macs
 
 
 def _affordable(parts: Partition, minutes: float, hardware: Hardware, seed: int) -> Partition:

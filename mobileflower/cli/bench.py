@@ -9,7 +9,7 @@ from mobileflower.cli.command import command, table
 
 if TYPE_CHECKING:
     from mobileflower.api.bench import Bench
-    from mobileflower.phone.measurement import Measurement
+    from mobileflower.devices.timing.figures import Measurement
 
 _TIMES = ("load_ms", "first_ms", "median_ms", "p90_ms", "p99_ms", "spread_ms")
 _DELEGATION = {"whole": "whole graph", "part": "part of the graph", "none": "NOT USED: ran on CPU"}

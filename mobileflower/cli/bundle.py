@@ -10,7 +10,7 @@ import mobileflower
 from mobileflower.cli.command import command, table
 
 if TYPE_CHECKING:
-    from mobileflower.android.app_module import Language
+    from mobileflower.android.bundle.app_module import Language
     from mobileflower.api.bundle import Bundled
 
 

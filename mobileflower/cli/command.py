@@ -3,12 +3,10 @@
 import dataclasses
 import functools
 import json
-import logging
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import click
@@ -16,6 +14,7 @@ import click
 from mobileflower import progress
 from mobileflower.errors import GateFailed, MobileflowerError
 from mobileflower.memory import collect_rarely, keep_freed_memory
+from mobileflower.silence import silenced
 
 Summary = Callable[[Any], Iterable[str]]
 
@@ -37,7 +36,7 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
             keep_freed_memory()
             collect_rarely()
             try:
-                with _third_parties(silenced=not debug):
+                with nullcontext() if debug else silenced():
                     result = function(**arguments)
             except GateFailed as failure:
                 _print(failure.result, summary, as_json)
@@ -98,33 +97,3 @@ def _explained(error: Exception) -> MobileflowerError:
 def _exit(error: MobileflowerError) -> NoReturn:
     click.echo(f"Error: {progress.printable(str(error))}", err=True)
     sys.exit(error.exit_status)
-
-
-@contextmanager
-def _third_parties(*, silenced: bool) -> Iterator[None]:
-    """Hide libraries' warnings, including those that native code writes to descriptors 1 and 2."""
-    if not silenced:
-        yield
-        return
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    logging.disable(logging.CRITICAL)
-    streams = sys.stdout, sys.stderr
-    saved = os.dup(1), os.dup(2)
-    with (
-        warnings.catch_warnings(action="ignore"),
-        open(os.devnull, "w") as nowhere,  # noqa: PTH123
-        os.fdopen(saved[0], "w"),
-        os.fdopen(saved[1], "w", buffering=1, errors="backslashreplace") as terminal,
-    ):
-        os.dup2(nowhere.fileno(), 1)
-        os.dup2(nowhere.fileno(), 2)
-        sys.stdout = nowhere
-        if sys.stderr is sys.__stderr__:
-            sys.stderr = terminal
-        try:
-            yield
-        finally:
-            sys.stdout, sys.stderr = streams
-            os.dup2(saved[0], 1)
-            os.dup2(saved[1], 2)
-            logging.disable(logging.NOTSET)

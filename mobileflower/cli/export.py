@@ -5,15 +5,16 @@ import click
 import mobileflower
 from mobileflower.cli.command import command
 from mobileflower.cli.model_options import model_options
-from mobileflower.cli.report_lines import report_lines
+from mobileflower.cli.report_lines import export_lines
+from mobileflower.formats.registry import FORMATS
 
 
-@command(report_lines)
+@command(export_lines)
 @click.argument("model", required=False)
 @click.option(
     "--target",
     "targets",
-    type=click.Choice(["tflite", "executorch", "onnx"]),
+    type=click.Choice(list(FORMATS)),
     multiple=True,
     default=["tflite"],
     show_default=True,

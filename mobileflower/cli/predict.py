@@ -34,7 +34,7 @@ def predict(paths: tuple[str, ...], **options: Any) -> Any:
     MODEL is a run folder, a checkpoint, or an exported file or its folder. Left out, it is the
     built-in model.
     """
-    from mobileflower.scoring.predictors import names_photos
+    from mobileflower.models.opening import names_photos
 
     first = Path(paths[0])
     if names_photos(first) or (len(paths) == 1 and not first.exists()):

@@ -1,14 +1,39 @@
 """The export report, for a terminal."""
 
+import shlex
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+import click
 
 from mobileflower.cli.command import table
 
 if TYPE_CHECKING:
-    from mobileflower.report.report import Compatibility, FileResult, Report
+    from mobileflower.formats.exported import Compatibility
+    from mobileflower.gate.report import FileResult, Report
 
 _WORST = 3
+
+
+def export_lines(report: Report) -> Iterator[str]:
+    """What was written comes first, and then how well it held up."""
+    if report.verdict == "failed":
+        yield from report_lines(report)
+        return
+    from mobileflower.gate.verdict import NO_REAL_PHOTOS
+
+    out, size = Path(click.get_current_context().params["out"]), report.preprocessing.size
+    for file in report.files:
+        yield f"Wrote {out / file.file}: {report.precision}, {file.size_bytes / 1e6:.2f} MB."
+    yield f"Input: uint8 [1, {size}, {size}, 3], raw RGB pixels."
+    yield f"Output: float32 [1, {len(report.labels)}], a score for each line of labels.txt."
+    yield f"Next: mobileflower bundle {shlex.quote(str(out))} --app path/to/project"
+    yield ""
+    if report.measured_on.synthetic:
+        yield NO_REAL_PHOTOS
+    else:
+        yield from report_lines(report)
 
 
 def report_lines(report: Report) -> Iterator[str]:
@@ -38,7 +63,7 @@ def compatibility_lines(checks: list[Compatibility]) -> Iterator[str]:
 
 
 def _rows(report: Report) -> Iterator[list[str]]:
-    from mobileflower.report.verdict import points
+    from mobileflower.gate.verdict import points
 
     def row(name: str, cell: Callable[[FileResult], str], reference: str = "") -> list[str]:
         return [name, reference, *map(cell, report.files)]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mobileflower.data.duplicates import duplicate_groups
-from mobileflower.data.photos import PhotoSet
+from mobileflower.data.duplicates.finding import duplicate_groups
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
 
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from mobileflower.data.class_matching import relabelled
-from mobileflower.data.datasets import Dataset
-from mobileflower.data.decoding import map_photos
-from mobileflower.data.duplicates import straddling
-from mobileflower.data.photos import Photo, PhotoSet
-from mobileflower.data.screening import without_broken
+from mobileflower.data.duplicates.finding import straddling
+from mobileflower.data.labels.matching import relabelled
+from mobileflower.data.layouts.datasets import Dataset
+from mobileflower.data.photos.decoding import map_photos
+from mobileflower.data.photos.screening import without_broken
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.data.splits import balanced_sample, split
 from mobileflower.errors import InputError
-from mobileflower.report.report import PhotosUsed
+from mobileflower.gate.report import PhotosUsed
 
 CALIBRATION_PHOTOS = 128
 _SPARE_PHOTOS = 128

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mobileflower.data.photos import PhotoSet
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
-from mobileflower.scoring.metrics import Probabilities
+from mobileflower.model import Probabilities
 
 _FEWEST_PHOTOS = 12
 _PHOTOS_PER_CLASS_FOR_A_PATTERN = 4

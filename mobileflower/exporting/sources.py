@@ -1,29 +1,34 @@
 """What `export` starts from: the float model, and the photos to calibrate and to check it on."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
-from mobileflower.data.datasets import Dataset, open_dataset
-from mobileflower.data.photos import PhotoSet
+from PIL import Image
+
+from mobileflower.data.layouts.datasets import Dataset, open_dataset
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.exporting.photo_plan import PhotoPlan, plan_photos, scoring_part
+from mobileflower.formats.registry import target_of
+from mobileflower.model import Model
 from mobileflower.models.classifier import Classifier
 from mobileflower.models.loading import load_classifier
-from mobileflower.runtime.exported import target_of
-
-if TYPE_CHECKING:
-    from mobileflower.exporting.fallback import Source
+from mobileflower.models.options import ModelOptions, ModelSource
+from mobileflower.quantize.synthesis import synthesise
 
 SYNTHETIC = "synthetic"
 
 
-def load_source(model: Any, arch: str | None, **options: Any) -> Source:
+def load_source(
+    model: ModelSource, classes: Sequence[str], **options: Unpack[ModelOptions]
+) -> Model:
     if isinstance(model, str | Path) and target_of(Path(model)) == "onnx":
-        from mobileflower.exporting.fallback import load_onnx_model
+        from mobileflower.exporting.fallback.source import load_onnx_model
 
-        return load_onnx_model(Path(model).expanduser(), **options)
-    classifier = load_classifier(model, arch=arch, **options)
+        return load_onnx_model(Path(model).expanduser(), classes, **options)
+    classifier = load_classifier(model, classes, **options)
     if reason := getattr(classifier.module, "not_exportable", None):
         raise InputError(reason)
     if len(classifier.labels) < 2:
@@ -35,7 +40,7 @@ def load_source(model: Any, arch: str | None, **options: Any) -> Source:
 
 
 def choose_photos(
-    source: Source,
+    source: Model,
     calibration: Dataset | str | None,
     data: Dataset | None,
     scratch: Path,
@@ -59,8 +64,6 @@ def choose_photos(
             True,
         )
     elif (calibration == SYNTHETIC or not calibrating) and isinstance(source, Classifier):
-        from mobileflower.exporting.synthetic import synthesise_photos
-
         photos, synthetic = synthesise_photos(source, scratch), True
     else:
         offer = f", or --calibration {SYNTHETIC} if you have none" * isinstance(source, Classifier)
@@ -69,3 +72,13 @@ def choose_photos(
             f"with --calibration FOLDER{offer}."
         )
     return plan_photos(photos, scoring, source.labels, source.trained_on, synthetic=synthetic)
+
+
+def synthesise_photos(classifier: Classifier, folder: Path, **effort: int) -> PhotoSet:
+    folder.mkdir(parents=True, exist_ok=True)
+    photos = []
+    for number, pixels in enumerate(synthesise(classifier, **effort)):
+        path = folder / f"{number:02}.jpg"
+        Image.fromarray(pixels).save(path, quality=95, subsampling=0)
+        photos.append(Photo(path, path.name))
+    return PhotoSet(tuple(photos), (), "made from the model's BatchNorm statistics")

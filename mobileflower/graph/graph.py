@@ -4,26 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from mobileflower.graph.ops import Op
+from mobileflower.graph.backend import XNNPACK, Backend
+from mobileflower.graph.ops import Op, Quantization
 
-Shape = tuple[int, int, int]
+type Shape = tuple[int, int, int]
 """Height, width, channels."""
-
-
-@dataclass(frozen=True)
-class Quantization:
-    """The real value is `scale * (stored - zero)`, with `stored` from -128 to 127."""
-
-    scale: float
-    zero: int
-
-    @property
-    def low(self) -> float:
-        return self.scale * (-128 - self.zero)
-
-    @property
-    def high(self) -> float:
-        return self.scale * (127 - self.zero)
 
 
 @dataclass(frozen=True)
@@ -37,7 +22,7 @@ class Node:
     """The PyTorch module that it came from."""
     quantization: Quantization | None = None
     """None for a float output. An int8 node reads only int8 values, and a float node only float
-    ones, except for `Quantize` and `Dequantize`. An int8 output's range lies within the
+    ones, except for `Convert`. An int8 output's range lies within the
     operation's bounds, so saturation does the clamping."""
 
 
@@ -45,7 +30,8 @@ class Graph:
     """The first node is the `Input`. The last gives `[1, 1, classes]` logits; writers add the
     softmax, in float."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], backend: Backend = XNNPACK) -> None:
+        self.backend = backend
         self._nodes = {node.name: node for node in nodes}
 
     def __iter__(self) -> Iterator[Node]:
@@ -74,9 +60,13 @@ class Graph:
                 readers[name].append(node)
         return readers
 
+    def rebuilt(self, nodes: Iterable[Node]) -> Graph:
+        """A graph like this one, of other nodes."""
+        return Graph(nodes, self.backend)
+
     def with_nodes(self, changed: Iterable[Node]) -> Graph:
         """A copy in which `changed` take the places of the nodes of the same names."""
-        return Graph([*self, *changed])
+        return self.rebuilt([*self, *changed])
 
     def bypassing(self, stand_ins: dict[str, str]) -> Graph:
         """A copy without the nodes named by the keys, whose readers read the values instead."""
@@ -85,7 +75,7 @@ class Graph:
             return resolved(stand_ins[name]) if name in stand_ins else name
 
         rewired = (replace(node, inputs=tuple(map(resolved, node.inputs))) for node in self)
-        return Graph(rewired).ending_at(resolved(self.output.name))
+        return self.rebuilt(rewired).ending_at(resolved(self.output.name))
 
     def ending_at(self, output: str) -> Graph:
         """A copy with only the nodes that `output` depends on."""
@@ -93,4 +83,4 @@ class Graph:
         for node in reversed(self._nodes.values()):
             if node.name in needed:
                 needed.update(node.inputs)
-        return Graph(node for node in self if node.name in needed)
+        return self.rebuilt(node for node in self if node.name in needed)

@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
-from mobileflower.data.photos import PhotoSet
-from mobileflower.data.preprocessing import Pixels, Preprocessing
+from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
+from mobileflower.data.photos.sets import PhotoSet
+from mobileflower.model import Model, Probabilities
 
 # Larger batches fall out of the processor's caches.
 _BATCH = 8
 
 
 @dataclass
-class Classifier:
+class Classifier(Model):
     module: nn.Module
     """In eval mode, on the CPU. Takes normalised `[N, 3, H, W]` and returns logits."""
     arch: str
@@ -23,11 +22,9 @@ class Classifier:
     preprocessing: Preprocessing
     calibration: PhotoSet | None = None
     held_out: PhotoSet | None = None
-    """Photos that played no part in training, calibration or selection."""
     trained_on: frozenset[str] = frozenset()
-    """Digests of the photos that training or selection saw, where that is known."""
 
-    def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
+    def probabilities(self, pixels: Pixels) -> Probabilities:
         with torch.inference_mode():
             logits = [
                 self.module(normalised(batch, self.preprocessing))

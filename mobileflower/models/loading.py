@@ -3,43 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import nn
 
-from mobileflower.data.preprocessing import Preprocessing, Resize
 from mobileflower.errors import InputError
+from mobileflower.formats.registry import target_of
 from mobileflower.models import runs
-from mobileflower.models.blank import Uninitialised
-from mobileflower.models.catalogue import default_preprocessing
-from mobileflower.models.checkpoints import read_checkpoint
+from mobileflower.models.architectures.blank import Uninitialised
+from mobileflower.models.architectures.catalogue import default_preprocessing
 from mobileflower.models.classifier import Classifier
-from mobileflower.models.fitting import class_count
-from mobileflower.models.modules import adopt
-from mobileflower.models.naming import Labels, output_labels
-from mobileflower.models.published import published, published_name
-from mobileflower.models.recognition import recognise
-from mobileflower.runtime.exported import target_of
+from mobileflower.models.importing.checkpoints import read_checkpoint
+from mobileflower.models.importing.fitting import class_count
+from mobileflower.models.importing.modules import adopt
+from mobileflower.models.importing.naming import Labels, output_labels
+from mobileflower.models.importing.published import published, published_name
+from mobileflower.models.importing.recognition import recognise
+from mobileflower.models.options import ModelOptions, ModelSource, preprocessing_overrides
 
 
 def load_classifier(
-    model: str | Path | nn.Module | None,
-    *,
-    arch: str | None = None,
-    labels: Labels | None = None,
-    classes: Sequence[str] = (),
-    size: int | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    resize: Resize | None = None,
+    model: ModelSource, classes: Sequence[str] = (), **options: Unpack[ModelOptions]
 ) -> Classifier:
     """Load a run folder, a checkpoint, a published model by name, or a copy of a module.
 
     None is the built-in model or, with `arch`, that architecture's published weights. `classes`
     are the photos' class names, which label the outputs if nothing else does.
     """
-    overrides = preprocessing_overrides(size, mean, std, resize)
+    arch, labels = options.get("arch"), options.get("labels")
+    overrides = preprocessing_overrides(options)
     if isinstance(model, nn.Module):
         module, name, preprocessing, outputs = adopt(model, arch, overrides)
         found = Classifier(module, name, output_labels(outputs, labels, (), classes), preprocessing)
@@ -51,20 +44,6 @@ def load_classifier(
         found = _relabelled(_from_run(path, arch, overrides), labels)
     found.module.to(memory_format=torch.channels_last)
     return found
-
-
-def preprocessing_overrides(
-    size: int | None,
-    mean: Sequence[float] | None,
-    std: Sequence[float] | None,
-    resize: Resize | None,
-) -> dict[str, Any]:
-    """The fields of `Preprocessing` that the user set, checked before any work."""
-    given = {"size": size, "mean": mean and tuple(mean), "std": std and tuple(std)}
-    overrides: dict[str, Any] = {**given, "resize": resize}
-    overrides = {name: value for name, value in overrides.items() if value is not None}
-    Preprocessing(**overrides)
-    return overrides
 
 
 def _from_checkpoint(

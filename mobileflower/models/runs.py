@@ -14,12 +14,12 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from mobileflower.data.kept import keep_photos, kept_photos
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.kept import keep_photos, kept_photos
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.errors import InputError
 from mobileflower.folders import read_versioned, write_json
-from mobileflower.models.blank import Uninitialised
-from mobileflower.models.catalogue import build
+from mobileflower.models.architectures.blank import Uninitialised
+from mobileflower.models.architectures.catalogue import build
 from mobileflower.models.classifier import Classifier
 
 BUILTIN = Path(__file__).parent.parent / "builtin"

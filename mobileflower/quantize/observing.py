@@ -7,9 +7,9 @@ from functools import partial
 
 import torch
 
-from mobileflower.data.preprocessing import Pixels
+from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.graph import ops
-from mobileflower.graph.execution import as_input, bound_, compute, convolve, output_of
+from mobileflower.graph.execution import as_input, output_of
 from mobileflower.graph.graph import Graph, Node
 from mobileflower.quantize.activations import Activation, activations_by_output
 
@@ -65,7 +65,7 @@ def observe(graph: Graph, pixels: Pixels, sampled_photos: int) -> Observations:
         if node.name in tables:
             return tables[node.name].curve(inputs[0])
         conv = node.op if isinstance(node.op, ops.Conv) else None
-        value = convolve(conv, inputs[0]) if conv else compute(node, inputs)
+        value = conv.convolve(inputs[0]) if conv else node.op.compute(inputs)
         bounds, rows = conv.bounds if conv else ops.UNBOUNDED, _rows(value)
         record = found[node.name]
         if len(chosen := positions[node.name][start : start + _BATCH]):
@@ -75,7 +75,7 @@ def observe(graph: Graph, pixels: Pixels, sampled_photos: int) -> Observations:
         troughs = rows[:, 0] * 0 if bounds[0] == 0 else _reduce(torch.amin, rows)
         record["troughs"].append(troughs.clamp(*bounds))
         record["peaks"].append(_reduce(torch.amax, rows).clamp(*bounds))
-        return bound_(value, bounds)
+        return ops.bound_(value, bounds)
 
     with torch.no_grad():
         for start in range(0, len(pixels), _BATCH):
@@ -107,8 +107,8 @@ def with_headroom(graph: Graph, seen: Observations, factor: float) -> Observatio
         wider = replace(
             observed, troughs=troughs, peaks=observed.peaks.maximum(observed.peaks * reach)
         )
-        fixed = isinstance(node.op, ops.Shift | ops.Sigmoid)
-        widened[name] = observed if fixed else wider.clamped(ops.bounds_of(node.op))
+        fixed = node.op.fixed_range or isinstance(node.op, ops.Shift)
+        widened[name] = observed if fixed else wider.clamped(node.op.bounds)
     return widened
 
 
@@ -160,7 +160,9 @@ def _importance(
     def step(node: Node, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         if node.name in gates:
             return inputs[0]
-        value = tables[node.name].curve(inputs[0]) if node.name in tables else compute(node, inputs)
+        value = (
+            tables[node.name].curve(inputs[0]) if node.name in tables else node.op.compute(inputs)
+        )
         value.register_hook(partial(record, node.name))
         return value
 

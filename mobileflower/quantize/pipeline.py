@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from mobileflower.data.preprocessing import Pixels
+from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.graph.cost import added_cost
 from mobileflower.graph.graph import Graph
-from mobileflower.quantize.centring import centre_pixels
-from mobileflower.quantize.equalising import equalise
-from mobileflower.quantize.fitting import fit_weights
-from mobileflower.quantize.gate_splitting import split_gates, worthwhile_splits
-from mobileflower.quantize.legal_scales import legalise
 from mobileflower.quantize.observing import Observations, observe, with_headroom
-from mobileflower.quantize.placing import place_ranges, separate_unlike_inputs
-from mobileflower.quantize.ranges import Ranges, choose_ranges
+from mobileflower.quantize.ranges.centring import centre_pixels
+from mobileflower.quantize.ranges.choosing import Ranges, choose_ranges
+from mobileflower.quantize.ranges.equalising import equalise
+from mobileflower.quantize.ranges.gate_splitting import split_gates, worthwhile_splits
+from mobileflower.quantize.ranges.legal_scales import legalise
+from mobileflower.quantize.ranges.placing import place_ranges, separate_unlike_inputs
+from mobileflower.quantize.weights.fitting import fit_weights
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Effort:
     fitting_photos: int = 48
     """Ranges come from every photo, but more than these hardly improve the weights."""
     budget: float = 0.1
-    """The share of ARM instructions that equalising across SiLU and hard-swish may usually add."""
+    """The share of the cost that equalising across SiLU and hard-swish may usually add."""
     payback: float = 2.0
     """The percent of error that it must remove for each percent of cost."""
 
@@ -83,8 +83,8 @@ def prepare(
     ]
     if splits:
         steps.append(
-            f"Equalised across SiLU or hard-swish in {len(splits)} of the layers, for about "
-            f"{added_cost(original, graph):.0%} more ARM instructions."
+            f"Equalised across SiLU or hard-swish in {len(splits)} of the layers, for "
+            f"{added_cost(original, graph)}."
         )
     return Prepared(graph, seen, legalise(graph, ranges), pixels[: effort.fitting_photos], steps)
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from mobileflower import progress
-from mobileflower.data.preprocessing import Pixels
+from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.errors import InputError
 from mobileflower.models.classifier import Classifier, normalised
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mobileflower.runtime.exported import target_of
+from mobileflower.formats.registry import target_of
 
 if TYPE_CHECKING:
     from mobileflower.models.classifier import Classifier
@@ -46,7 +46,7 @@ def cost_of_file(path: Path) -> Cost | None:
 
 
 def _tflite_layers(path: Path) -> Iterator[Layer]:
-    from mobileflower.runtime.tflite_file import TfliteFile
+    from mobileflower.formats.tflite.file import TfliteFile
 
     file = TfliteFile(path)
     graph = file.model.subgraphs[0]

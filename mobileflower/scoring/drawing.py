@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.scoring.explanations import Explanation
 
 SIDE = 768

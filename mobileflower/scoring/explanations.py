@@ -1,14 +1,14 @@
 """Maps of where in a photo a model found its answer."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mobileflower.data.preprocessing import Pixels
-from mobileflower.runtime.exported import ExportedModel
-from mobileflower.scoring.predictors import Predictor
+from mobileflower.data.photos.preprocessing import Pixels
+from mobileflower.formats.exported import ExportedModel
+from mobileflower.model import Model
 
 if TYPE_CHECKING:
     from mobileflower.models.classifier import Classifier
@@ -27,12 +27,13 @@ class Explanation:
     """A coarse map over the model's input, from 0 to 1."""
 
 
-def explain(predictor: Predictor, pixels: Pixels, output: int) -> Explanation:
+def explain(predictor: Model, pixels: Pixels, output: int) -> Explanation:
     """SCDA's own mask, else Grad-CAM, else occlusion, which needs no gradients or feature map."""
     if not isinstance(predictor, ExportedModel):
-        if callable(getattr(predictor.module, "mask", None)):
-            return Explanation("SCDA mask", _own_mask(predictor, pixels))
-        if (heat := _grad_cam(predictor, pixels, output)) is not None:
+        classifier = cast("Classifier", predictor)
+        if callable(getattr(classifier.module, "mask", None)):
+            return Explanation("SCDA mask", _own_mask(classifier, pixels))
+        if (heat := _grad_cam(classifier, pixels, output)) is not None:
             return Explanation("Grad-CAM", _from_zero_to_one(heat))
     return Explanation("occlusion", _from_zero_to_one(_occlusion(predictor, pixels, output)))
 
@@ -75,7 +76,7 @@ def _grad_cam(classifier: Classifier, pixels: Pixels, output: int) -> NDArray[np
     return None
 
 
-def _occlusion(predictor: Predictor, pixels: Pixels, output: int) -> NDArray[np.float32]:
+def _occlusion(predictor: Model, pixels: Pixels, output: int) -> NDArray[np.float32]:
     """How far the answer's log-odds fall, on average, when a patch over each cell is blanked."""
     edges = np.linspace(0, len(pixels), _CELLS + 1).round().astype(int)
     blank = pixels.mean((0, 1)).astype(np.uint8)

@@ -1,11 +1,31 @@
-"""Classification metrics, in NumPy alone because the gate can't wait for scikit-learn to load."""
+"""Classification metrics, in NumPy alone so that the gate starts at once."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-Probabilities = NDArray[np.float32]
-"""`[photos, classes]`."""
-Labels = NDArray[np.int64]
+from mobileflower.model import Probabilities
+
+type Labels = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Accuracies are percentages; macro-F1 runs from 0 to 1."""
+
+    top1: float
+    top5: float
+    macro_f1: float
+    log_loss: float | None = None
+    """None only in a report of format version 1."""
+
+
+def scores_of(probabilities: Probabilities, labels: Labels) -> Scores:
+    top1, top5 = (100 * float(in_top(probabilities, labels, k).mean()) for k in (1, 5))
+    f1 = macro_f1(probabilities.argmax(1), labels, probabilities.shape[1])
+    right = probabilities[np.arange(len(labels)), labels]
+    return Scores(top1, top5, f1, float(-np.log(right.clip(1e-15)).mean()))
 
 
 def in_top(probabilities: Probabilities, labels: Labels, k: int) -> NDArray[np.bool_]:

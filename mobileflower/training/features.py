@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from mobileflower import progress
-from mobileflower.data.decoding import pixel_batches
-from mobileflower.data.feature_cache import FeatureCache, Vector
-from mobileflower.data.photos import Photo
-from mobileflower.data.preprocessing import Pixels, Preprocessing
-from mobileflower.models.catalogue import head_of
+from mobileflower.data.photos.decoding import pixel_batches
+from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
+from mobileflower.data.photos.sets import Photo
+from mobileflower.models.architectures.catalogue import head_of
 from mobileflower.models.classifier import normalised
+from mobileflower.training.caches.features import FeatureCache, Vector
 from mobileflower.training.hardware import Hardware
 
 _SAVED_TOGETHER = 256

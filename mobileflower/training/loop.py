@@ -15,9 +15,9 @@ from torch import nn
 
 from mobileflower import progress
 from mobileflower.errors import InputError
-from mobileflower.training.checkpoints import Checkpoints
 from mobileflower.training.hardware import Hardware
 from mobileflower.training.recipes import Phase
+from mobileflower.training.resuming import Checkpoints
 
 Rows = NDArray[np.int64]
 _WARM_UP = 0.1

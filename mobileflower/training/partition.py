@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from mobileflower import progress
-from mobileflower.data.datasets import Dataset, open_dataset
-from mobileflower.data.duplicates import report_straddling, straddling
-from mobileflower.data.photos import Photo, PhotoSet
-from mobileflower.data.screening import without_broken
+from mobileflower.data.duplicates.finding import report_straddling, straddling
+from mobileflower.data.layouts.datasets import Dataset, open_dataset
+from mobileflower.data.photos.screening import without_broken
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.data.splits import balanced_sample, split
 from mobileflower.errors import InputError
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.errors import InputError
-from mobileflower.models.catalogue import build, default_preprocessing
+from mobileflower.models.architectures.catalogue import build, default_preprocessing
 from mobileflower.models.classifier import Classifier, normalised
 from mobileflower.training.recipes import RECIPES, Distillation, Phase, Recipe
 

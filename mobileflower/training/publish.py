@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from mobileflower.data.decoding import load_pixels, open_photo
-from mobileflower.data.photos import PhotoSet
+from mobileflower.data.photos.decoding import load_pixels, open_photo
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.data.splits import balanced_sample
 from mobileflower.folders import publishing
 from mobileflower.models.classifier import Classifier

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from mobileflower.data.augmentation import Augmentation
+from mobileflower.training.lessons.augmentation import Augmentation
 
 
 @dataclass(frozen=True)

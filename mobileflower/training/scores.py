@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mobileflower.data.photos import PhotoSet
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.scoring.metrics import macro_f1
 
 

@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 import torch
 
 from mobileflower import progress
-from mobileflower.data.decoding import pixel_batches
-from mobileflower.data.photos import PhotoSet
-from mobileflower.data.pixel_cache import decoded_once, with_room_to_crop
-from mobileflower.models.catalogue import head_of
+from mobileflower.data.photos.decoding import pixel_batches
+from mobileflower.data.photos.sets import PhotoSet
+from mobileflower.models.architectures.catalogue import head_of
 from mobileflower.models.classifier import Classifier
-from mobileflower.training.checkpoints import Checkpoints
+from mobileflower.training.caches.pixels import decoded_once, with_room_to_crop
+from mobileflower.training.distilling.guide import Guide
+from mobileflower.training.distilling.teacher import Teacher, labels_of
 from mobileflower.training.features import frozen_features, logits_of
-from mobileflower.training.guide import Guide
 from mobileflower.training.hardware import Hardware
-from mobileflower.training.head import Examples, fit_head, refit_head
+from mobileflower.training.lessons.head import Examples, fit_head, refit_head
+from mobileflower.training.lessons.photos import PhotoLesson
 from mobileflower.training.loop import Epoch, fit
 from mobileflower.training.partition import Partition
-from mobileflower.training.photo_lesson import PhotoLesson
 from mobileflower.training.plan import Plan
 from mobileflower.training.recipes import Phase
+from mobileflower.training.resuming import Checkpoints
 from mobileflower.training.scores import Scores, scores_of
-from mobileflower.training.teacher import Teacher, labels_of
 
 
 @dataclass

@@ -6,8 +6,8 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from mobileflower.writers.tflite_builder import Flatbuffer, add_buffer, serialise
-from mobileflower.writers.tflite_metadata import _pack
+from mobileflower.formats.tflite.builder import Flatbuffer, add_buffer, serialise
+from mobileflower.formats.tflite.metadata import _pack
 
 MEDIAPIPE, TASK, ML_KIT, STUDIO = LIBRARIES = (
     "MediaPipe Tasks",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mobileflower import InputError
-from mobileflower.android.compatibility import check_compatibility
+from mobileflower.formats.tflite.compatibility import check_compatibility
 from tests.android.foreign_models import CASES, LIBRARIES, write_model
 
 

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mobileflower import InputError
-from mobileflower.android.app_module import find_module
-from mobileflower.android.gradle_edits import plan_gradle
-from mobileflower.android.gradle_script import GradleScript
-from mobileflower.android.plan import Plan
+from mobileflower.android.bundle.app_module import find_module
+from mobileflower.android.bundle.changes import Changes
+from mobileflower.android.gradle.edits import plan_gradle
+from mobileflower.android.gradle.script import GradleScript
 from mobileflower.android.runtimes import RUNTIMES, version_numbers
-from mobileflower.runtime.exported import SUFFIXES
+from mobileflower.formats.registry import FORMATS
 from tests.android import projects
 
 LITERT = "com.google.ai.edge.litert:litert"
@@ -30,8 +30,8 @@ LAYOUTS = [
 
 def edit(app, target="tflite"):
     build = find_module(app, None, None).build
-    plan = Plan(build.root)
-    plan_gradle(plan, build, RUNTIMES[target], SUFFIXES[target])
+    plan = Changes(build.root)
+    plan_gradle(plan, build, RUNTIMES[target], FORMATS[target].suffix)
     plan.apply()
     return GradleScript.read(build.file), plan.steps
 
@@ -59,7 +59,7 @@ def test_lines_are_added_once_and_none_is_lost(tmp_path, layout, target):
     assert RUNTIMES[target].library in build.dependencies("implementation")
     assert "androidTestImplementation(" in script.bodies("dependencies")[-1]
     assert "AndroidJUnitRunner" in script.bodies("android", "defaultConfig")[-1]
-    assert re.search(rf'noCompress.*"{SUFFIXES[target][1:]}"', script.bodies("android")[-1])
+    assert re.search(rf'noCompress.*"{FORMATS[target].suffix[1:]}"', script.bodies("android")[-1])
     edit(tmp_path, target)
     assert projects.snapshot(tmp_path) == after
 

@@ -17,9 +17,9 @@ from PIL import Image
 from platformdirs import user_cache_path
 
 import mobileflower
-from mobileflower.data.colour import flattened
-from mobileflower.data.preprocessing import Preprocessing
-from mobileflower.runtime.exported import open_exported
+from mobileflower.data.photos.colour import flattened
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.formats.registry import open_exported
 from tests import support
 from tests.android import projects
 

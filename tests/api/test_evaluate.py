@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import mobileflower
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.models.classifier import Classifier
 from tests.support import CLASSES, assert_one_line_error, cli, draw_class_folders
 

@@ -11,10 +11,10 @@ from PIL import Image
 from torch import nn
 
 import mobileflower
-from mobileflower.data.kept import kept_photos
-from mobileflower.data.oxford import SPECIES
-from mobileflower.data.preprocessing import Preprocessing
-from mobileflower.runtime.exported import open_exported
+from mobileflower.data.layouts.oxford import SPECIES
+from mobileflower.data.photos.kept import kept_photos
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.formats.registry import open_exported
 from tests import support
 from tests.support import assert_one_line_error, cli
 

@@ -41,7 +41,7 @@ def test_a_float_model_agrees_with_its_export(tiny_module, export_folder, photos
 
 
 def test_without_a_model_the_built_in_one_answers(photos):
-    from mobileflower.data.oxford import SPECIES
+    from mobileflower.data.layouts.oxford import SPECIES
 
     (entry,) = json.loads(cli("predict", "test/007.jpg", "--json").stdout)
     assert len({guess["label"] for guess in entry["top"]} & set(SPECIES)) == 5

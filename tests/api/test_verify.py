@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 import mobileflower
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.exporting.folder import open_export
-from mobileflower.writers import tflite
-from mobileflower.writers.description import Description
+from mobileflower.formats.description import Description
+from mobileflower.formats.tflite import writer as tflite
 from tests import networks, support
 from tests.support import assert_one_line_error, cli
 

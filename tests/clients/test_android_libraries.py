@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 import mobileflower
-from mobileflower.android.compatibility import check_compatibility
-from mobileflower.runtime.exported import open_exported
+from mobileflower.formats.registry import open_exported
+from mobileflower.formats.tflite.compatibility import check_compatibility
 from tests import support
 from tests.android.foreign_models import CASES, MEDIAPIPE, TASK, write_model
 

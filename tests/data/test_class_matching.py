@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from mobileflower.data.class_matching import match_classes, relabelled
-from mobileflower.data.oxford import NUMBERS, SPECIES
-from mobileflower.data.photos import Photo, PhotoSet
+from mobileflower.data.labels.matching import match_classes, relabelled
+from mobileflower.data.layouts.oxford import NUMBERS, SPECIES
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.errors import InputError
 
 TWELVE = [f"kind {letter}" for letter in "abcdefghijkl"]

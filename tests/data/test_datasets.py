@@ -7,8 +7,8 @@ import pytest
 from scipy.io import savemat
 
 from mobileflower.data import limits
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.oxford import SPECIES
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.layouts.oxford import SPECIES
 from mobileflower.errors import InputError
 
 

@@ -7,9 +7,9 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from mobileflower.data.decoding import BrokenPhoto, load_pixels, open_photo
-from mobileflower.data.photos import Photo
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.decoding import BrokenPhoto, load_pixels, open_photo
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.data.photos.sets import Photo
 from tests.support import draw_flower
 
 FLOWER = draw_flower(2, 0, (160, 120))

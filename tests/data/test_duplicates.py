@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
-from mobileflower.data import neighbours
-from mobileflower.data.duplicates import duplicate_groups, straddling
-from mobileflower.data.photos import Photo, PhotoSet
+from mobileflower.data.duplicates import neighbours
+from mobileflower.data.duplicates.finding import duplicate_groups, straddling
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.data.splits import split
 from mobileflower.errors import InputError
 from tests.support import draw_flower

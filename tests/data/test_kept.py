@@ -1,8 +1,8 @@
 from PIL import Image
 
-from mobileflower.data.kept import keep_photos
-from mobileflower.data.photos import Photo, PhotoSet
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.kept import keep_photos
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from tests.support import draw_flower
 
 

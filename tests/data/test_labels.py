@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mobileflower.data.labels import read_labels
+from mobileflower.data.labels.files import read_labels
 from mobileflower.errors import InputError
 
 NAMES = ["daisy", "œillet d’Inde", "rose, wild"]

@@ -6,8 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.public import PUBLIC_SETS, PublicSet
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.layouts.public import PUBLIC_SETS, PublicSet
 from mobileflower.errors import MissingError
 from tests.support import CLASSES
 

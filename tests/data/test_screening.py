@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from mobileflower import progress
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import load_pixels
-from mobileflower.data.preprocessing import Preprocessing
-from mobileflower.data.screening import without_broken
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import load_pixels
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.data.photos.screening import without_broken
 from mobileflower.errors import InputError
 from tests.support import draw_flower
 

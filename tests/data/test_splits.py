@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mobileflower.data.photos import Photo, PhotoSet
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.data.splits import balanced_sample, split
 
 class_sizes = st.lists(st.integers(1, 40), min_size=1, max_size=8)

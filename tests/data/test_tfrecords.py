@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from mobileflower.data import tfrecords
-from mobileflower.data.datasets import open_dataset
+from mobileflower.data.layouts import tfrecords
+from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.errors import InputError
 from tests.support import CLASSES, cli, separate_python
 

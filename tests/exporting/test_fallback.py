@@ -12,12 +12,13 @@ import torch
 from torch import nn
 
 import mobileflower
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.errors import InputError
-from mobileflower.exporting.fallback import _likely_drop, load_onnx_model
-from mobileflower.exporting.fallback_onnx2tf import REQUIREMENT
-from mobileflower.runtime.exported import open_exported
-from mobileflower.runtime.tflite_file import TfliteFile
+from mobileflower.exporting.fallback.onnx2tf import REQUIREMENT
+from mobileflower.exporting.fallback.source import load_onnx_model
+from mobileflower.formats.registry import open_exported
+from mobileflower.formats.tflite.file import TfliteFile
+from mobileflower.gate.statistics import likely_drop
 from tests import networks, support
 
 PREPROCESSING = Preprocessing(32)
@@ -123,7 +124,7 @@ def test_noise_counts_even_where_no_answer_changes():
     logits = torch.tensor([[12.0, 0, -1]]).repeat(40, 1)
     noise = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0))
     sure, slight, heavy = ((logits + size * noise).softmax(1).numpy() for size in (0, 0.1, 1.5))
-    assert _likely_drop(sure, slight) < 0.1 < 1 < _likely_drop(sure, heavy)
+    assert likely_drop(sure, slight) < 0.1 < 1 < likely_drop(sure, heavy)
 
 
 @pytest.mark.slow

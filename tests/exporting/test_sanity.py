@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mobileflower.data.photos import Photo, PhotoSet
+from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.exporting.sanity import check_above_chance
 

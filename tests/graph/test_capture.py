@@ -4,11 +4,11 @@ import torch
 import torchvision
 from torch import nn
 
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.errors import InputError
 from mobileflower.graph import ops
-from mobileflower.graph.capture import UnsupportedOperator, capture
 from mobileflower.graph.execution import run
+from mobileflower.graph.importers.pytorch.capture import UnsupportedOperator, capture
 from tests import networks
 from tests.networks import Apply
 

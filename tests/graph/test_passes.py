@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mobileflower.graph import ops
-from mobileflower.graph.capture import capture
 from mobileflower.graph.execution import run
+from mobileflower.graph.importers.pytorch.capture import capture
 from mobileflower.graph.passes.pipeline import PASSES
 from mobileflower.quantize.activations import activations_by_output
-from mobileflower.quantize.equalising import equalise
-from mobileflower.quantize.gate_splitting import split_gates
 from mobileflower.quantize.observing import observe
-from mobileflower.quantize.placing import separate_unlike_inputs
+from mobileflower.quantize.ranges.equalising import equalise
+from mobileflower.quantize.ranges.gate_splitting import split_gates
+from mobileflower.quantize.ranges.placing import separate_unlike_inputs
 from tests import networks
 from tests.networks import Apply, excitation, shuffle_unit, shuffled, unit
 

@@ -8,10 +8,15 @@ from torch import nn
 from torchvision.models import shufflenet_v2_x1_0, vgg
 
 from mobileflower import InputError
-from mobileflower.data.preprocessing import Preprocessing
-from mobileflower.models import scda
-from mobileflower.models.cadnet import Attention
-from mobileflower.models.catalogue import ARCHITECTURES, build, default_preprocessing, head_of
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.models.architectures import scda
+from mobileflower.models.architectures.cadnet import Attention
+from mobileflower.models.architectures.catalogue import (
+    ARCHITECTURES,
+    build,
+    default_preprocessing,
+    head_of,
+)
 from mobileflower.models.classifier import Classifier
 from mobileflower.models.runs import load_run, save_run
 

@@ -11,12 +11,12 @@ from safetensors.torch import save_file
 from torch import nn
 from torchvision import models
 
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.errors import InputError
-from mobileflower.models import twins
-from mobileflower.models.blank import Uninitialised
+from mobileflower.models.architectures.blank import Uninitialised
+from mobileflower.models.importing import twins
+from mobileflower.models.importing.signatures import architectures_like
 from mobileflower.models.loading import load_classifier
-from mobileflower.models.signatures import architectures_like
 
 PHOTOS = torch.randn(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 

@@ -10,11 +10,11 @@ from torch import nn
 from mobileflower.graph import ops
 from mobileflower.graph.execution import run
 from mobileflower.models.classifier import Classifier
-from mobileflower.quantize.escalation import escalate
 from mobileflower.quantize.pipeline import Effort, finish, prepare, quantize
-from mobileflower.quantize.reconstruction import reconstruct
-from mobileflower.quantize.rounding import round_weights
+from mobileflower.quantize.recovery.escalation import escalate
+from mobileflower.quantize.recovery.reconstruction import reconstruct
 from mobileflower.quantize.synthesis import synthesise
+from mobileflower.quantize.weights.rounding import round_weights
 from tests import networks
 from tests.networks import unit
 
@@ -56,7 +56,7 @@ def test_a_loud_gated_channel_is_blamed_and_then_split(activation):
 
 
 def test_a_split_that_is_not_decisive_keeps_to_the_budget(monkeypatch):
-    monkeypatch.setattr("mobileflower.quantize.gate_splitting._DECISIVE", 0)
+    monkeypatch.setattr("mobileflower.quantize.ranges.gate_splitting._DECISIVE", 0)
     graph = with_loud_channel(nn.SiLU, 100)
     added = [
         len(prepare(graph, CALIBRATION, Effort(budget=b)).graph) - len(graph) for b in (0, 0.5)
@@ -69,7 +69,7 @@ def test_rounding_in_pieces_is_about_as_good_as_whole(monkeypatch):
         networks.around(lambda: nn.Sequential(unit(8, 16, 3), unit(16, 16, 3, groups=2)))
     )
     whole = error(graph, quantize(graph, CALIBRATION).graph)
-    monkeypatch.setattr("mobileflower.quantize.fitting._WIDEST_PIECE", 20)
+    monkeypatch.setattr("mobileflower.quantize.weights.fitting._WIDEST_PIECE", 20)
     assert whole != error(graph, quantize(graph, CALIBRATION).graph) < 1.5 * whole
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.formats.registry import open_exported
 from mobileflower.models.classifier import Classifier
-from mobileflower.runtime.exported import open_exported
 from mobileflower.scoring.drawing import picture
 from mobileflower.scoring.explanations import explain
 from tests.support import CLASSES

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import save_file
 
 import mobileflower
-from mobileflower.models.catalogue import build, default_preprocessing
+from mobileflower.models.architectures.catalogue import build, default_preprocessing
 from mobileflower.models.classifier import normalised
-from mobileflower.training.checkpoints import Checkpoints
+from mobileflower.training.resuming import Checkpoints
 from tests.support import draw_flower
 
 TINY = "timm:test_efficientnet"

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 
 import mobileflower
 from mobileflower import InputError
-from mobileflower.training.checkpoints import Checkpoints
 from mobileflower.training.hardware import Hardware
+from mobileflower.training.resuming import Checkpoints
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -9,14 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from mobileflower.data.augmentation import Augmentation
-from mobileflower.data.datasets import open_dataset
-from mobileflower.data.decoding import load_pixels
-from mobileflower.data.preprocessing import Preprocessing
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import load_pixels
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.models.classifier import normalised
-from mobileflower.training import features, losses
-from mobileflower.training.batchnorm import adopt_statistics
+from mobileflower.training import features
 from mobileflower.training.hardware import Hardware
+from mobileflower.training.lessons import losses
+from mobileflower.training.lessons.augmentation import Augmentation
+from mobileflower.training.lessons.batchnorm import adopt_statistics
 from mobileflower.training.loop import _steps
 from mobileflower.training.plan import make_plan
 from mobileflower.training.recipes import RECIPES, Phase

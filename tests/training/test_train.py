@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import mobileflower
-from mobileflower.data.decoding import load_pixels
+from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.models.classifier import normalised
 from mobileflower.models.runs import load_run
 from tests.support import CLASSES, assert_one_line_error, cli, draw_class_folders
@@ -125,7 +125,7 @@ def test_a_guide_draws_the_students_maps_to_its_own(head_run, photo_folder, tiny
 
 
 def test_named_teacher_and_unlabelled_photos(photo_folder, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("mobileflower.training.teacher._LARGEST_SIZE", 32)
+    monkeypatch.setattr("mobileflower.training.distilling.teacher._LARGEST_SIZE", 32)
     extra = draw_class_folders(tmp_path / "extra", 4, first_seed=500)
     shutil.copytree(photo_folder / "poppy", extra / "copies")
     teacher = {"teacher": tiny["arch"], "teacher_weights": tiny["weights"]}

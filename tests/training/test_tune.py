@@ -9,8 +9,8 @@ import mobileflower
 from mobileflower import GateFailed, MissingError
 from mobileflower.api import tune as api
 from mobileflower.models.runs import load_run
-from mobileflower.training import search
-from mobileflower.training.selection import Goal, Trial
+from mobileflower.tuning import search
+from mobileflower.tuning.selection import Goal, Trial
 from tests.support import assert_one_line_error, cli
 
 trials = st.lists(
@@ -33,7 +33,7 @@ def no_phone(monkeypatch):
     def refuse(choice):
         raise MissingError("No phone is connected.")
 
-    monkeypatch.setattr("mobileflower.phone.adb.choose", refuse)
+    monkeypatch.setattr("mobileflower.devices.adb.client.choose", refuse)
 
 
 @pytest.fixture

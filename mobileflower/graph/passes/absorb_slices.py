@@ -3,8 +3,8 @@
     Conv(58) ─┬► Slice(0:29)       becomes       Conv(29)
               └► Slice(29:58)                    Conv(29)
 
-A slice costs one short copy for every position. A convolution works on 16 outputs at a time, so
-very narrow slices stay together.
+A slice costs one short copy for every position. A convolution makes a whole tile of outputs at a
+time, so very narrow slices stay together.
 """
 
 import math
@@ -12,11 +12,8 @@ from dataclasses import replace
 from functools import cache
 
 from mobileflower.graph import ops
+from mobileflower.graph.backend import Backend
 from mobileflower.graph.graph import Graph, Node
-
-# ARM instructions for each position: a slice; and a tile of outputs, fixed and per input channel.
-_SLICE, _TILE, _TILE_PER_INPUT = 65, 54, 1.1
-_TILE_WIDTH = 16
 
 Cut = tuple[int, int, str]
 """A slice's start, stop and name."""
@@ -31,7 +28,7 @@ def absorb_slices(graph: Graph) -> Graph:
         if not (isinstance(conv, ops.Conv) and conv.groups == 1 and 0 < len(cuts) == len(readers)):
             nodes.setdefault(node.name, node)
             continue
-        for group in _cheapest_groups(sorted(cuts), conv.weight[0].numel()):
+        for group in _cheapest_groups(sorted(cuts), conv.weight[0].numel(), graph.backend):
             start, stop = group[0][0], max(stop for _, stop, _ in group)
             part = replace(conv, weight=conv.weight[start:stop], bias=conv.bias[start:stop])
             name = group[0][2] if len(group) == 1 else f"{group[0][2]}/source"
@@ -39,18 +36,20 @@ def absorb_slices(graph: Graph) -> Graph:
             for first, last, reader in group if len(group) > 1 else ():
                 cut = ops.Slice(first - start, last - start)
                 nodes[reader] = replace(graph[reader], op=cut, inputs=(name,))
-    return Graph(nodes.values())
+    return graph.rebuilt(nodes.values())
 
 
-def _cheapest_groups(cuts: list[Cut], fan_in: int) -> list[list[Cut]]:
+def _cheapest_groups(cuts: list[Cut], fan_in: int, prices: Backend) -> list[list[Cut]]:
     @cache
     def best(first: int) -> tuple[float, tuple[int, ...]]:
         """The least cost of the cuts from `first` on, and where their groups end."""
         options = []
         for end in range(first + 1, len(cuts) + 1):
             width = max(stop for _, stop, _ in cuts[first:end]) - cuts[first][0]
-            cost = math.ceil(width / _TILE_WIDTH) * (_TILE + _TILE_PER_INPUT * fan_in)
-            cost += _SLICE * (end - first) * (end - first > 1)
+            cost = math.ceil(width / prices.tile_width) * (
+                prices.tile + prices.tile_per_input * fan_in
+            )
+            cost += prices.slice * (end - first) * (end - first > 1)
             rest, ends = best(end)
             options.append((cost + rest, (end, *ends)))
         return min(options, default=(0, ()))

@@ -40,7 +40,7 @@ def _fold_backward(graph: Graph) -> Graph:
             bias = conv.bias * scaling.weight.flatten() + scaling.bias
             merged = replace(conv, weight=conv.weight * scaling.weight, bias=bias)
             nodes[source.name], folded[node.name] = replace(source, op=merged), source.name
-    return Graph(nodes.values()).bypassing(folded)
+    return graph.rebuilt(nodes.values()).bypassing(folded)
 
 
 def _fold_forward(graph: Graph) -> Graph:
@@ -62,4 +62,4 @@ def _fold_forward(graph: Graph) -> Graph:
             weight = conv.weight * per_weight(conv, scaling.weight.flatten())
             nodes[reader] = replace(nodes[reader], op=replace(conv, weight=weight, bias=bias))
         folded[name] = nodes[name].inputs[0]
-    return Graph(nodes.values()).bypassing(folded)
+    return graph.rebuilt(nodes.values()).bypassing(folded)

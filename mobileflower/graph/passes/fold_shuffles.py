@@ -44,7 +44,7 @@ def fold_shuffles(graph: Graph) -> Graph:
             rebuilt += _gather(graph, node, channels)
         elif node.name not in views:
             rebuilt.append(nodes[node.name])
-    return Graph(rebuilt).ending_at(graph.output.name)
+    return graph.rebuilt(rebuilt).ending_at(graph.output.name)
 
 
 def _views(graph: Graph) -> dict[str, list[Channel]]:

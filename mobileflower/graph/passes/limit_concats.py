@@ -1,4 +1,4 @@
-"""Split long concatenations, since XNNPACK's delegates take at most four inputs to one.
+"""Split long concatenations, since a back end takes only so many inputs to one.
 
 Concat(a, b, c, d, e)   becomes   Concat(Concat(a, b), c, d, e), copying the narrowest run twice
 """
@@ -8,15 +8,14 @@ from dataclasses import replace
 from mobileflower.graph import ops
 from mobileflower.graph.graph import Graph, Node
 
-_MOST_INPUTS = 4
-
 
 def limit_concats(graph: Graph) -> Graph:
     nodes: dict[str, Node] = {}
+    most = graph.backend.most_concatenated
     for node in graph:
         parts = [nodes[name] for name in node.inputs]
-        while isinstance(node.op, ops.Concat) and len(parts) > _MOST_INPUTS:
-            count = min(_MOST_INPUTS, len(parts) - _MOST_INPUTS + 1)
+        while isinstance(node.op, ops.Concat) and len(parts) > most:
+            count = min(most, len(parts) - most + 1)
             widths = [part.shape[2] for part in parts]
             width, start = min(
                 (sum(widths[s : s + count]), s) for s in range(len(parts) - count + 1)
@@ -26,4 +25,4 @@ def limit_concats(graph: Graph) -> Graph:
             nodes[name] = replace(node, name=name, inputs=inputs, shape=(*node.shape[:2], width))
             parts[start : start + count] = [nodes[name]]
         nodes[node.name] = replace(node, inputs=tuple(part.name for part in parts))
-    return Graph(nodes.values())
+    return graph.rebuilt(nodes.values())

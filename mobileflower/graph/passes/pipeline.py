@@ -1,5 +1,6 @@
 """The passes, in order. Each keeps the float model's probabilities."""
 
+from mobileflower.graph.backend import XNNPACK, Backend
 from mobileflower.graph.graph import Graph
 from mobileflower.graph.passes.absorb_slices import absorb_slices
 from mobileflower.graph.passes.centre_logits import centre_logits
@@ -18,7 +19,8 @@ PASSES = (
 )
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, backend: Backend = XNNPACK) -> Graph:
+    graph = Graph(graph, backend)
     for rewrite in PASSES:
         graph = rewrite(graph)
     return graph

@@ -1,0 +1,159 @@
+"""Finding a project's app module, and where its sources go."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mobileflower.android.gradle.build import GradleBuild, script_in
+from mobileflower.android.gradle.script import read_text
+from mobileflower.errors import InputError
+
+Language = Literal["kotlin", "java"]
+
+_MAX_DEPTH = 4
+_NOT_MODULES = {"build", "buildSrc", "build-logic", "ios", "node_modules", "Pods", "src"}
+_PACKAGE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
+_KOTLIN_PLUGIN = re.compile(r"kotlin[.-](?:android|multiplatform)$")
+
+
+@dataclass(frozen=True)
+class SourceSet:
+    code: Path
+    """The folder that package folders go in."""
+    assets: Path
+
+
+@dataclass(frozen=True)
+class AppModule:
+    build: GradleBuild
+    namespace: str
+    language: Language
+    main: SourceSet
+    test: SourceSet
+
+    @property
+    def package(self) -> str:
+        return f"{self.namespace}.mobileflower"
+
+    def package_folder(self, sources: SourceSet) -> Path:
+        return sources.code.joinpath(*self.package.split("."))
+
+
+def find_module(app: Path, namespace: str | None, language: Language | None) -> AppModule:
+    """The module at `app` or, if that is a project, its app."""
+    build = _find_build(app)
+    multiplatform = (build.folder / "src" / "androidMain").is_dir()
+    names = ("androidMain", "androidInstrumentedTest") if multiplatform else ("main", "androidTest")
+    namespace = _namespace(build, names[0], namespace)
+    package = Path(*namespace.split("."), "mobileflower")
+    language = _language(build, _code_folders(build, names[0]), package, language)
+    main, test = (_source_set(build, name, package, language) for name in names)
+    return AppModule(build, namespace, language, main, test)
+
+
+def _find_build(app: Path) -> GradleBuild:
+    if not app.is_dir():
+        raise InputError(f"{app} isn't a folder. Give --app the project's folder.")
+    own = script_in(app.resolve())
+    if own and _is_module(build := GradleBuild(own)):
+        return build
+    level = [app.resolve()]
+    for _ in range(_MAX_DEPTH):
+        level = [child for folder in level for child in _subfolders(folder)]
+        builds = [GradleBuild(file) for folder in level if (file := script_in(folder))]
+        apps = [build for build in builds if _is_module(build) and _is_app(build)]
+        # Watch and television apps sit beside the main one, which is called "app".
+        apps = [build for build in apps if build.folder.name == "app"] or apps
+        if len(apps) == 1:
+            return apps[0]
+        if apps:
+            names = ", ".join(build.folder.relative_to(app.resolve()).as_posix() for build in apps)
+            raise InputError(f"{app} holds several apps: {names}. Give --app the folder of one.")
+    hint = " In an Expo project, run `npx expo prebuild` first." * (app / "app.json").is_file()
+    raise InputError(
+        f"{app} holds no Android app module. Give --app the folder whose build.gradle or "
+        f"build.gradle.kts has the android block.{hint}"
+    )
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        entries = sorted(folder.iterdir())
+    except PermissionError:
+        return []
+    return [e for e in entries if e.name[0] != "." and e.name not in _NOT_MODULES and e.is_dir()]
+
+
+def _is_module(build: GradleBuild) -> bool:
+    return bool(build.script.bodies("android")) or any(
+        (build.folder / "src" / name / "AndroidManifest.xml").is_file()
+        for name in ("main", "androidMain")
+    )
+
+
+def _is_app(build: GradleBuild) -> bool:
+    by_plugin = any(re.search(r"android.?application", id_, re.IGNORECASE) for id_ in build.plugins)
+    by_name = build.folder.name == "app" and not build.is_library
+    return by_plugin or by_name or bool(re.search(r"\bapplicationId\b", build.script.code))
+
+
+def _namespace(build: GradleBuild, main: str, given: str | None) -> str:
+    namespace = given or build.setting("namespace")
+    for manifest in (build.folder / "src" / main, build.folder):
+        if not namespace and (manifest / "AndroidManifest.xml").is_file():
+            text = read_text(manifest / "AndroidManifest.xml")
+            found = re.search(r"""<manifest\b[^>]*\spackage\s*=\s*["']([\w.]+)["']""", text)
+            namespace = found[1] if found else None
+    if not namespace:
+        raise InputError(f"Can't read the namespace from {build.file}. Give it with --namespace.")
+    if not _PACKAGE.fullmatch(namespace):
+        raise InputError(f"{namespace!r} isn't a package name. Give one with --namespace.")
+    return namespace
+
+
+def _language(
+    build: GradleBuild, folders: list[Path], package: Path, given: Language | None
+) -> Language:
+    suffixes: dict[Language, str] = {"kotlin": "kt", "java": "java"}
+    for language, suffix in suffixes.items():
+        for folder in folders:
+            if (folder / package / f"PixelResizer.{suffix}").is_file():
+                if given in (None, language):
+                    return language
+                raise InputError(
+                    f"{folder / package} holds the {language.title()} wrapper. Leave out "
+                    "--language, or remove that folder and its tests first."
+                )
+    # Convention plugins, and the Android plugin from version 9, bring Kotlin without naming it.
+    has_kotlin = any(map(_KOTLIN_PLUGIN.search, build.plugins)) or any(
+        next(folder.rglob("*.kt"), None) for folder in folders
+    )
+    return given or ("kotlin" if has_kotlin else "java")
+
+
+def _source_set(build: GradleBuild, name: str, package: Path, language: Language) -> SourceSet:
+    folders = _code_folders(build, name)
+    if language == "java":
+        folders = folders[:1]
+    elif name.startswith("android") and name != "androidTest":
+        folders = folders[::-1]
+    choices = (
+        *(folder for folder in folders if (folder / package).is_dir()),
+        *(folder for folder in reversed(folders) if folder.is_dir()),
+        folders[0],
+    )
+    return SourceSet(choices[0], _folder(build, name, "assets"))
+
+
+def _code_folders(build: GradleBuild, name: str) -> list[Path]:
+    return [_folder(build, name, "java"), _folder(build, name, "kotlin")]
+
+
+def _folder(build: GradleBuild, name: str, kind: str) -> Path:
+    """A source set's folder of this kind: the usual one, unless the script replaces it."""
+    replaced = rf"""{kind}[\s.{{]+(?:srcDirs\s*=|setSrcDirs)[\s(\[]*(?:\w+\()?["']([^"'$]+)["']"""
+    inside = "\n".join(build.script.bodies("android", "sourceSets", name))
+    dotted = rf"""\b{name}["'\])]*\.{replaced}"""
+    found = re.search(rf"\b{replaced}", inside) or re.search(dotted, build.script.code)
+    return (build.folder / (found[1] if found else f"src/{name}/{kind}")).resolve()

@@ -1,0 +1,1 @@
+"""Reading and adding to a project's Gradle files."""

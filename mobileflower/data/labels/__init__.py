@@ -1,0 +1,1 @@
+"""Class names: reading them, matching them and writing them out."""

@@ -1,0 +1,1 @@
+"""The ways in which datasets are laid out on disk."""

@@ -1,0 +1,1 @@
+"""Where an exported file runs: a phone, an emulator or this computer."""

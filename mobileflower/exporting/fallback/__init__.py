@@ -1,0 +1,1 @@
+"""Other projects' converters, for networks that the graph can't hold."""

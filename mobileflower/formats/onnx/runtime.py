@@ -1,0 +1,70 @@
+"""An .onnx on ONNX Runtime."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from mobileflower.data.photos.preprocessing import Pixels
+from mobileflower.formats.exported import ExportedModel, Structure, damaged, foreign
+from mobileflower.formats.registry import FORMATS
+
+LABELS_KEY, METADATA_KEY = "labels", "mobileflower"
+_FATAL_ONLY = 4
+
+# For a program that loaded the library before it imported mobileflower.
+onnxruntime.disable_telemetry_events()
+
+
+def load(path: Path, threads: int | None) -> ExportedModel:
+    return _Model(path, threads)
+
+
+def start_session(content: bytes, threads: int | None = None) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, threads or 0
+    # Idle threads would otherwise spin while photos are decoded.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without this, int8 products saturate on x86 processors that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(session: Any, pixels: Pixels) -> NDArray[np.float32]:
+    name = session.get_inputs()[0].name
+    return np.concatenate([session.run(None, {name: photo[None]})[0] for photo in pixels])
+
+
+class _Model(ExportedModel):
+    def __init__(self, path: Path, threads: int | None) -> None:
+        self.path, self._content = path, path.read_bytes()
+        try:
+            self._session = start_session(self._content, threads)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise damaged(path) from error
+        stored = self._session.get_modelmeta().custom_metadata_map
+        if not {LABELS_KEY, METADATA_KEY} <= stored.keys():
+            raise foreign(path)
+        self._describe(stored[METADATA_KEY], json.loads(stored[LABELS_KEY]))
+
+    def probabilities(self, pixels: Pixels) -> NDArray[np.float32]:
+        return run_session(self._session, pixels)
+
+    def structure(self) -> Structure:
+        import onnx
+
+        model = onnx.load_from_string(self._content)
+        opset = max(
+            entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")
+        )
+        markers = ("QuantizeLinear", "DequantizeLinear")
+        return Structure(
+            runtime=FORMATS["onnx"].release,
+            oldest_runtime=f"ONNX opset {opset}",
+            operators=sum(node.op_type not in markers for node in model.graph.node),
+            delegated=None,
+            partitions=None,
+        )

@@ -1,0 +1,1 @@
+"""Deciding whether an exported file kept its accuracy, and reporting that."""

@@ -1,0 +1,1 @@
+"""From the files and modules that people have to a classifier."""

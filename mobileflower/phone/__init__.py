@@ -1,1 +1,0 @@
-"""Running an exported file on a phone, or under emulation."""

@@ -1,0 +1,1 @@
+"""Choosing the int8 range of every value."""

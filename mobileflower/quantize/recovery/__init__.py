@@ -1,0 +1,1 @@
+"""Costlier steps, for a model that failed the gate."""

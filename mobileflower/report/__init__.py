@@ -1,1 +1,0 @@
-"""The export report, as data and as a page."""

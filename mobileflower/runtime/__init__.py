@@ -1,1 +1,0 @@
-"""Running an exported file on this machine."""

@@ -1,0 +1,1 @@
+"""What training computes once and keeps on disk."""

@@ -1,0 +1,173 @@
+"""Successive halving over architectures and input sizes, within a time budget.
+
+Every candidate first gets a new head on its frozen backbone. The best few are then distilled in
+rounds, with equal time each, and the weaker ones are dropped after each round. Whatever depends
+on the clock is written to a journal, so a resumed search repeats the decisions already made.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mobileflower import progress
+from mobileflower.data.photos.preprocessing import Pixels
+from mobileflower.models.architectures.catalogue import head_of
+from mobileflower.models.classifier import Classifier
+from mobileflower.training.caches.pixels import decoded_once, with_room_to_crop
+from mobileflower.training.lessons.head import fit_head
+from mobileflower.training.lessons.photos import PhotoLesson
+from mobileflower.training.plan import Plan
+from mobileflower.training.publish import calibration_photos
+from mobileflower.training.recipes import HEAD
+from mobileflower.training.trainer import Trainer
+from mobileflower.tuning.int8_files import int8_file, int8_scores
+from mobileflower.tuning.selection import Goal, Trial
+
+Meter = Callable[[Classifier, Path], float]
+"""The cost of a model, given its int8 file."""
+
+_SCREENING_SHARE = 0.3
+# How many candidates each round trains, and its share of the time that is then left.
+_ROUNDS = ((3, 0.3), (1, 0.92))
+_CALIBRATION_PHOTOS = 64
+_MOST_EPOCHS = 40
+
+
+@dataclass
+class Search:
+    plans: Sequence[Plan]
+    """In the order to try them."""
+    goal: Goal
+    meter: Meter
+    trainer: Trainer
+    seconds: float
+    started: float
+    """By `time.monotonic`."""
+
+    def __post_init__(self) -> None:
+        self._journal = self.trainer.checkpoints.load("journal") or {"spent": 0.0}
+        self.started -= self._journal["spent"]
+        self._plans = {(p.recipe.arch, p.preprocessing.size): p for p in self.plans}
+
+    def refine(self, screened: list[Trial]) -> list[Trial]:
+        """Distil the best candidates. Returns every trial, the screening's among them."""
+        trials, latest = screened.copy(), screened
+        for number, (count, share) in enumerate(_ROUNDS):
+            # The cheapest that is good enough can't be told without the best beside it.
+            field = self.goal.survivors(latest, count + (self.goal.max_drop is not None))
+            seconds = self._once(f"round {number}", self._left) * share / len(field)
+            latest = [self._distilled(trial, number, seconds) for trial in field]
+            trials += [trial for trial in latest if trial not in trials]
+        return trials
+
+    def model(self, trial: Trial) -> Classifier:
+        plan = self._plans[trial.arch, trial.size]
+        student = plan.student(self.trainer.parts.classes, self.trainer.seed)
+        student.module.load_state_dict(self.trainer.checkpoints.load(_key(trial))["module"])
+        return student
+
+    def screen(self) -> list[Trial]:
+        """Measure each candidate's frozen backbone under a new head."""
+        trials: list[Trial] = []
+        stop = self._once("screening", lambda: self._left() * (1 - _SCREENING_SHARE))
+        for number, plan in enumerate(self.plans):
+            arch, size = plan.recipe.arch, plan.preprocessing.size
+            if any(
+                t.arch == arch and t.size < size and t.cost > self.goal.max_cost for t in trials
+            ):
+                continue
+            if self.goal.affordable(trials) and self._once(
+                f"late {number}", lambda: self._left() < stop
+            ):
+                progress.note("Screening has used its time, so the other candidates aren't tried.")
+                break
+            trials.append(Trial(**self._once(f"screen {number}", partial(self._frozen, plan))))
+        return trials
+
+    def _frozen(self, plan: Plan) -> dict[str, Any]:
+        trainer = self.trainer
+        student = plan.student(trainer.parts.classes, trainer.seed)
+        train, validation = trainer.frozen(student)
+        fit_head(head_of(student.module), train, validation, HEAD, trainer.seed)
+        return self._measured(student, 0, None, {})
+
+    def _distilled(self, trial: Trial, number: int, seconds: float) -> Trial:
+        """The candidate after as many whole epochs as fit in `seconds`."""
+        key = f"{_key(trial)}, round {number}"
+        epochs = self._once(f"{key} epochs", lambda: int(seconds / self._epoch_seconds(trial)))
+        if epochs < 1:
+            return trial
+        return Trial(**self._once(key, partial(self._taught, trial, min(epochs, _MOST_EPOCHS))))
+
+    def _taught(self, trial: Trial, epochs: int) -> dict[str, Any]:
+        trainer, recipe = self.trainer, self._plans[trial.arch, trial.size].recipe
+        student = self.model(trial)
+        lesson = PhotoLesson(
+            student,
+            trainer.parts,
+            self._decoded,
+            recipe.augmentation,
+            trainer.teacher,
+            trainer.hardware,
+        )
+        assert lesson.projection
+        if trial.epochs:
+            lesson.projection.load_state_dict(trainer.checkpoints.load(_key(trial))["projection"])
+        else:
+            lesson.align(trainer.frozen(student)[0].features)
+        name = f"{trial.name}, {'second' if trial.epochs else 'first'} round"
+        began = time.monotonic()
+        trainer.teach(lesson, replace(recipe.phases[0], name=name, epochs=epochs))
+        self._journal[f"{trial.name} pace"] = (time.monotonic() - began) / epochs
+        total = trial.epochs + epochs
+        return self._measured(student, total, trial.cost, lesson.projection.state_dict())
+
+    def _measured(
+        self, student: Classifier, epochs: int, cost: float | None, projection: dict[str, Any]
+    ) -> dict[str, Any]:
+        parts, preprocessing = self.trainer.parts, student.preprocessing
+        with int8_file(student, calibration_photos(self.trainer, _CALIBRATION_PHOTOS)) as file:
+            scores = int8_scores(file, parts.validation)
+            cost = cost or self.meter(student, file)
+        trial = Trial(student.arch, preprocessing.size, cost, epochs, scores.top1, scores.log_loss)
+        state = {"module": student.module.state_dict(), "projection": projection}
+        self.trainer.checkpoints.save(_key(trial), state)
+        progress.note(f"{trial.name}, {trial.training}: {trial.top1:.1%} at a cost of {cost:,.10g}")
+        return asdict(trial)
+
+    def _epoch_seconds(self, trial: Trial) -> float:
+        """From the candidate's last round, or else from timing a training step."""
+        if pace := self._journal.get(f"{trial.name} pace"):
+            return float(pace)
+        hardware, batch = self.trainer.hardware, 16
+        module = hardware.place(self.model(trial).module).train()
+        inputs = torch.rand(batch, trial.size, trial.size, 3, device=hardware.device)
+        for _ in range(2):  # The first step also prepares kernels.
+            began = time.monotonic()
+            module(inputs.permute(0, 3, 1, 2)).sum().backward()
+            next(module.parameters()).grad.sum().item()  # type: ignore[union-attr]
+        return (time.monotonic() - began) / batch * len(self.trainer.parts.taught)
+
+    @cached_property
+    def _decoded(self) -> Pixels:
+        largest = max((plan.preprocessing for plan in self.plans), key=lambda each: each.size)
+        return decoded_once(self.trainer.parts.taught, with_room_to_crop(largest))
+
+    def _left(self) -> float:
+        return self.seconds - (time.monotonic() - self.started)
+
+    def _once(self, key: str, work: Callable[[], Any]) -> Any:
+        if key not in self._journal:
+            self._journal[key] = work()
+            self._journal["spent"] = time.monotonic() - self.started
+            self.trainer.checkpoints.save("journal", self._journal)
+        return self._journal[key]
+
+
+def _key(trial: Trial) -> str:
+    return f"{trial.name} after {trial.epochs}"
