@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mobileflower import progress
-from mobileflower.exporting.sources import synthesise_photos
+from mobileflower.exporting.choosing_photos import synthesise_photos
 from mobileflower.memory import keep_freed_memory
 from mobileflower.models.runs import BUILTIN, load_run, save_run
 

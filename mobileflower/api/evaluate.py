@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Unpack, cast
 
 from mobileflower import progress
 from mobileflower.data.duplicates.finding import report_straddling
+from mobileflower.data.duplicates.seen import recognised
 from mobileflower.data.labels.matching import match_classes, relabelled
 from mobileflower.data.layouts.datasets import Dataset, open_dataset
 from mobileflower.data.photos.decoding import map_photos, pixels_of
 from mobileflower.data.photos.screening import without_broken
-from mobileflower.data.photos.sets import Photo, PhotoSet
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import ExportFolder, float_model_path, open_export
 from mobileflower.folders import check_target, publishing, write_json
@@ -154,8 +155,8 @@ def _cost(predictor: Model, file: Path | None, export: ExportFolder | None) -> C
 
 
 def _unseen(photos: PhotoSet, seen: frozenset[str]) -> PhotoSet:
-    digests = map_photos(Photo.digest, photos.photos)
-    unseen = photos.subset(index for index, digest in enumerate(digests) if digest not in seen)
+    known = recognised(photos.photos, seen)
+    unseen = photos.subset(index for index in range(len(photos)) if not known[index])
     if not unseen:
         raise InputError(
             f"The model has seen every photo in {photos.description}. "

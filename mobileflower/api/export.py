@@ -9,7 +9,7 @@ from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import REJECTED, publish
 from mobileflower.folders import check_target
-from mobileflower.formats.description import PRECISIONS, Description, Precision
+from mobileflower.formats.description import PRECISIONS, Precision
 from mobileflower.formats.registry import FORMATS
 from mobileflower.gate.checking import checked_max_drop, passing
 from mobileflower.gate.report import KIND, Report
@@ -43,14 +43,14 @@ def export(
     )
 
     # These import torch, so mistakes in the arguments are reported first.
-    from mobileflower.exporting.pipeline import choose_route, write_and_check
-    from mobileflower.exporting.sources import choose_photos, load_source
+    from mobileflower.exporting.choosing_photos import choose_photos
+    from mobileflower.exporting.pipeline import write_and_check
+    from mobileflower.exporting.sources import choose_route, load_source
 
     # The calibration folder is likelier to hold every class, as the training folder did.
     classes = max((each.classes for each in (calibrating, scoring) if each), key=len, default=())
     source = load_source(model, classes, **options)
-    description = Description(source.arch, source.labels, source.preprocessing, precision)
-    route = choose_route(source, targets, description)
+    route = choose_route(source, targets, precision)
     with tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch:
         plan = choose_photos(
             source,

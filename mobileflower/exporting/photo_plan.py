@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from mobileflower.data.duplicates.finding import straddling
+from mobileflower.data.duplicates.seen import marks_of, recognised
 from mobileflower.data.labels.matching import relabelled
 from mobileflower.data.layouts.datasets import Dataset
-from mobileflower.data.photos.decoding import map_photos
 from mobileflower.data.photos.screening import without_broken
 from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.data.splits import balanced_sample, split
@@ -20,7 +20,7 @@ _HELD_OUT_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Seen:
-    """Digests of photos."""
+    """Marks of photos."""
 
     calibration: frozenset[str]
     training: frozenset[str]
@@ -56,7 +56,7 @@ def plan_photos(
         pool = _leaving_enough(pool, gate)
         copies = frozenset(s.photo for s in straddling({"calibration": pool, "gate": gate}))
     pool = balanced_sample(pool, wanted)
-    seen = Seen(frozenset(map_photos(Photo.digest, pool.photos)), trained_on)
+    seen = Seen(marks_of(pool.photos), trained_on)
     gate, measured_on = unseen_part(gate, seen, synthetic=synthetic and not scoring, copies=copies)
     calibration = replace(pool, photos=pool.photos[:CALIBRATION_PHOTOS])
     calibrated_on = PhotosUsed(
@@ -80,11 +80,11 @@ def unseen_part(
     photos: PhotoSet, seen: Seen, *, synthetic: bool = False, copies: frozenset[Photo] = frozenset()
 ) -> tuple[PhotoSet, PhotosUsed]:
     """The photos that calibration never saw, and the report's account of them."""
-    digests = list(map_photos(Photo.digest, photos.photos))
+    calibrated = recognised(photos.photos, seen.calibration)
     kept = [
         index
         for index, photo in enumerate(photos.photos)
-        if digests[index] not in seen.calibration and photo not in copies
+        if not calibrated[index] and photo not in copies
     ]
     if not kept:
         raise InputError(
@@ -95,7 +95,7 @@ def unseen_part(
         photos=len(kept),
         labelled=bool(photos.classes),
         synthetic=synthetic,
-        trained_on=sum(digests[index] in seen.training for index in kept),
+        trained_on=sum(recognised(photos.subset(kept).photos, seen.training)),
         broken=len(photos.skipped),
         shared_with_calibration=len(photos) - len(kept),
     )

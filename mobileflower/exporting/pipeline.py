@@ -1,41 +1,21 @@
 """One export, from a float model and its photos to the published folder."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mobileflower import progress
 from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.errors import MobileflowerError
 from mobileflower.exporting.folder import VERIFY
 from mobileflower.exporting.photo_plan import CALIBRATION_PHOTOS, PhotoPlan
-from mobileflower.exporting.routes import GraphRoute, Route
+from mobileflower.exporting.routes import Route
 from mobileflower.exporting.sanity import check_above_chance
-from mobileflower.formats.description import Description
 from mobileflower.formats.registry import open_exported
 from mobileflower.gate.checking import Gate
 from mobileflower.gate.report import Report
 from mobileflower.gate.verdict import falls_short
-from mobileflower.graph.importers.pytorch.capture import UnsupportedOperator, capture
-from mobileflower.graph.passes.pipeline import simplify
 from mobileflower.model import Model
-from mobileflower.models.classifier import Classifier
-
-
-def choose_route(source: Model, targets: Sequence[str], description: Description) -> Route:
-    because = ""
-    if isinstance(source, Classifier):
-        try:
-            graph = simplify(capture(source.module, source.preprocessing))
-            return GraphRoute(graph, targets, description)
-        except UnsupportedOperator as refusal:
-            because = f", because {refusal.cause}"
-            progress.note(f"Taking a slower route{because}.")
-    from mobileflower.exporting.fallback.route import ConverterRoute
-
-    return ConverterRoute(source, targets, description, because)
 
 
 def write_and_check(
@@ -64,6 +44,7 @@ def write_and_check(
         layers=written.layers,
         labels=source.labels,
         preprocessing=source.preprocessing,
+        ending=source.ending,
     )
 
 

@@ -1,24 +1,20 @@
-"""What `export` starts from: the float model, and the photos to calibrate and to check it on."""
+"""What `export` starts from: the float model, and the route that it takes."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Unpack
 
-from PIL import Image
-
-from mobileflower.data.layouts.datasets import Dataset, open_dataset
-from mobileflower.data.photos.sets import Photo, PhotoSet
+from mobileflower import progress
 from mobileflower.errors import InputError
-from mobileflower.exporting.photo_plan import PhotoPlan, plan_photos, scoring_part
+from mobileflower.exporting.routes import GraphRoute, Route
+from mobileflower.formats.description import Description, Precision
 from mobileflower.formats.registry import target_of
+from mobileflower.graph.importers.pytorch.capture import UnsupportedOperator, capture
+from mobileflower.graph.passes.pipeline import simplify
 from mobileflower.model import Model
 from mobileflower.models.classifier import Classifier
 from mobileflower.models.loading import load_classifier
 from mobileflower.models.options import ModelOptions, ModelSource
-from mobileflower.quantize.synthesis import synthesise
-
-SYNTHETIC = "synthetic"
 
 
 def load_source(
@@ -39,46 +35,18 @@ def load_source(
     return classifier
 
 
-def choose_photos(
-    source: Model,
-    calibration: Dataset | str | None,
-    data: Dataset | None,
-    scratch: Path,
-    *,
-    builtin: bool,
-    calibrating: bool,
-) -> PhotoPlan:
-    """`calibration` is a dataset, `SYNTHETIC`, or None for the model's own photos."""
-    scoring = data.for_scoring if data else source.held_out
-    synthetic = False
-    if isinstance(calibration, Dataset):
-        photos, scoring = calibration.for_calibration, scoring or scoring_part(calibration)
-    elif scoring and not calibrating:
-        photos = PhotoSet((), (), "")
-    elif calibration is None and source.calibration:
-        photos = source.calibration
-    elif calibration is None and builtin:
-        shipped = open_dataset(str(files("mobileflower_calibration") / "images")).everything
-        photos, synthetic = (
-            shipped.subset(range(len(shipped)), "the built-in calibration set"),
-            True,
-        )
-    elif (calibration == SYNTHETIC or not calibrating) and isinstance(source, Classifier):
-        photos, synthetic = synthesise_photos(source, scratch), True
-    else:
-        offer = f", or --calibration {SYNTHETIC} if you have none" * isinstance(source, Classifier)
-        raise InputError(
-            "This model brings no calibration photos. Give about 128 like the ones it will see "
-            f"with --calibration FOLDER{offer}."
-        )
-    return plan_photos(photos, scoring, source.labels, source.trained_on, synthetic=synthetic)
+def choose_route(source: Model, targets: Sequence[str], precision: Precision) -> Route:
+    description = Description(
+        source.arch, source.labels, source.preprocessing, precision, source.ending
+    )
+    because = ""
+    if isinstance(source, Classifier):
+        try:
+            graph = simplify(capture(source.module, source.preprocessing))
+            return GraphRoute(graph, targets, description)
+        except UnsupportedOperator as refusal:
+            because = f", because {refusal.cause}"
+            progress.note(f"Taking a slower route{because}.")
+    from mobileflower.exporting.fallback.route import ConverterRoute
 
-
-def synthesise_photos(classifier: Classifier, folder: Path, **effort: int) -> PhotoSet:
-    folder.mkdir(parents=True, exist_ok=True)
-    photos = []
-    for number, pixels in enumerate(synthesise(classifier, **effort)):
-        path = folder / f"{number:02}.jpg"
-        Image.fromarray(pixels).save(path, quality=95, subsampling=0)
-        photos.append(Photo(path, path.name))
-    return PhotoSet(tuple(photos), (), "made from the model's BatchNorm statistics")
+    return ConverterRoute(source, targets, description, because)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
 from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.model import Ending
 
 Precision = Literal["int8", "float16", "float32"]
 PRECISIONS = get_args(Precision)
@@ -16,11 +17,12 @@ class Description:
     labels: tuple[str, ...]
     preprocessing: Preprocessing
     precision: Precision
+    ending: Ending = "softmax"
 
     def metadata_json(self) -> str:
         """Everything but the labels. The file itself applies the mean and standard deviation."""
-        facts = {"arch": self.arch, "precision": self.precision, **asdict(self.preprocessing)}
-        return json.dumps({"format_version": 1, **facts})
+        facts = {"arch": self.arch, "precision": self.precision, "ending": self.ending}
+        return json.dumps({"format_version": 1, **facts, **asdict(self.preprocessing)})
 
 
 def labels_text(labels: tuple[str, ...]) -> bytes:

@@ -49,7 +49,7 @@ class ExportedModel(Model):
             self.arch, self.preprocessing = stored["arch"], Preprocessing.from_json(stored)
         except (ValueError, KeyError, TypeError) as error:
             raise foreign(self.path) from error
-        self.labels = tuple(labels)
+        self.labels, self.ending = tuple(labels), stored.get("ending", "softmax")
 
 
 def damaged(path: Path) -> InputError:

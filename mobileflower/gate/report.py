@@ -6,6 +6,7 @@ import mobileflower
 from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.formats.exported import Compatibility, Structure
 from mobileflower.gate.statistics import Interval, Verdict
+from mobileflower.model import Ending
 from mobileflower.scoring.metrics import Scores
 
 KIND = "export"
@@ -109,6 +110,7 @@ class Report(Findings):
     """The worst first."""
     labels: tuple[str, ...]
     preprocessing: Preprocessing
+    ending: Ending = "softmax"
     format: str = KIND
     format_version: int = FORMAT_VERSION
     made_by: str = f"mobileflower {mobileflower.__version__}"

@@ -7,7 +7,7 @@ from torch import nn
 
 from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
 from mobileflower.data.photos.sets import PhotoSet
-from mobileflower.model import Model, Probabilities
+from mobileflower.model import Ending, Model, Probabilities
 
 # Larger batches fall out of the processor's caches.
 _BATCH = 8
@@ -23,6 +23,7 @@ class Classifier(Model):
     calibration: PhotoSet | None = None
     held_out: PhotoSet | None = None
     trained_on: frozenset[str] = frozenset()
+    ending: Ending = "softmax"
 
     def probabilities(self, pixels: Pixels) -> Probabilities:
         with torch.inference_mode():

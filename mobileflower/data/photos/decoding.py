@@ -132,17 +132,17 @@ def pixel_batches(
 
 
 def load_pixels(photos: Sequence[Photo], preprocessing: Preprocessing) -> Pixels:
-    pixels = np.empty((len(photos), preprocessing.size, preprocessing.size, 3), np.uint8)
+    pixels = np.empty((len(photos), *preprocessing.shape, 3), np.uint8)
     for index, fitted in enumerate(_fitted(photos, preprocessing)):
         pixels[index] = fitted
     return pixels
 
 
 def pixels_of(photo: Photo, preprocessing: Preprocessing) -> Pixels:
-    size = preprocessing.size
-    if photo.usual_pixels and (size, preprocessing.resize) == (USUAL.size, USUAL.resize):
-        return np.frombuffer(photo.usual_pixels, np.uint8).reshape(size, size, 3)
-    return preprocessing.fit(open_photo(photo, size))
+    shape = preprocessing.shape
+    if photo.usual_pixels and (shape, preprocessing.resize) == (USUAL.shape, USUAL.resize):
+        return np.frombuffer(photo.usual_pixels, np.uint8).reshape(*shape, 3)
+    return preprocessing.fit(open_photo(photo, max(shape)))
 
 
 def _fitted(photos: Sequence[Photo], preprocessing: Preprocessing) -> Iterator[Pixels]:

@@ -19,7 +19,7 @@ def keep_photos(photos: PhotoSet, preprocessing: Preprocessing, folder: Path) ->
     """Write the photos at the model's input size, and return the copies."""
 
     def reduce(photo: Photo) -> tuple[bytes, str]:
-        if photo.original_digest and open_photo(photo).size == (preprocessing.size,) * 2:
+        if photo.original_digest and open_photo(photo).size == preprocessing.shape[::-1]:
             return photo.read(), photo.original_digest
         encoded, image = io.BytesIO(), Image.fromarray(pixels_of(photo, preprocessing))
         image.save(encoded, "JPEG", quality=95, subsampling=0)

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import struct
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from mobileflower.formats.tflite.file import (
     TfliteFile,
     operator_name,
 )
-from mobileflower.formats.tflite.model_metadata import ModelMetadata, TensorMetadata, read_metadata
+from mobileflower.formats.tflite.metadata import ModelMetadata, TensorMetadata, read_metadata
 from mobileflower.formats.tflite.versions import oldest_runtime
 
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
@@ -60,10 +59,7 @@ def read_facts(path: Path) -> ModelFacts:
 
 def _facts(file: TfliteFile) -> ModelFacts:
     model, stored = file.model, file.metadata(STANDARD_METADATA)
-    try:
-        metadata = read_metadata(stored) if stored else None
-    except struct.error, TypeError, ValueError:
-        metadata = None
+    metadata = read_metadata(stored) if stored else None
     content = io.BytesIO(file.content)
     archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None
     graph, described = model.subgraphs[0], metadata or ModelMetadata([], [])

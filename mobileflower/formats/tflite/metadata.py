@@ -1,25 +1,48 @@
-"""TFLite metadata (schema M001) and the packed labels that Android's libraries read.
+"""TFLite metadata and the packed labels that Android's libraries read.
 
-No maintained package writes it. A table here is a dict from the schema's field numbers to values.
+No maintained package reads or writes it, so flatc does, by `metadata.fbs`.
 """
 
 import zipfile
+from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Any
 
-import flatbuffers
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from mobileflower.formats import flatc
 from mobileflower.formats.description import Description, labels_text
 from mobileflower.formats.tflite.builder import add_buffer, serialise
 from mobileflower.formats.tflite.file import LABELS_FILE, OWN_METADATA, STANDARD_METADATA
 from mobileflower.formats.tflite.versions import oldest_runtime
 
-Table = dict[int, Any]
-_FEATURE_PROPERTIES, _IMAGE_PROPERTIES = 1, 2
-_RGB = _NORMALIZATION_OPTIONS = 1
-_TENSOR_AXIS_LABELS = 2
+SCHEMA = Path(__file__).with_suffix(".fbs")
+
+
+@dataclass(frozen=True)
+class TensorMetadata:
+    name: str | None = None
+    content: str | None = None
+    """One of "rgb", "other image" and "not an image"; None where it isn't stated."""
+    mean: list[float] = field(default_factory=list)
+    std: list[float] = field(default_factory=list)
+    labels_file: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+def read_metadata(content: bytes) -> ModelMetadata | None:
+    """None if it is damaged."""
+    try:
+        subgraph = (flatc.decode(content, SCHEMA).get("subgraphs") or [{}])[0]
+    except CalledProcessError, ValueError:
+        return None
+    return ModelMetadata(*([*map(_tensor, subgraph.get(s, []))] for s in ("inputs", "outputs")))
 
 
 def save_with_metadata(model: Any, description: Description, path: Path) -> None:
@@ -37,51 +60,45 @@ def save_with_metadata(model: Any, description: Description, path: Path) -> None
 
 
 def _standard_metadata(description: Description) -> bytes:
-    size, resize = description.preprocessing.size, description.preprocessing.resize
-    fitted = "stretched" if resize == "stretch" else "cropped to its central square and scaled"
+    (height, width), resize = description.preprocessing.shape, description.preprocessing.resize
+    fitted = "stretched" if resize == "stretch" else "cropped about its centre and scaled"
     image = {
-        0: "image",
-        1: f"Raw RGB pixels, 0 to 255, of a photo {fitted} to {size} x {size}.",
-        3: {0: _IMAGE_PROPERTIES, 1: {0: _RGB}},
+        "name": "image",
+        "description": f"Raw RGB pixels, 0 to 255, of a photo {fitted} to {width} x {height}.",
+        "content": {"properties_type": "Image", "properties": {"colours": "Rgb"}},
         # Mean 0 and deviation 1, because the graph normalises for itself.
-        4: [{0: _NORMALIZATION_OPTIONS, 1: {0: np.array([0], "f4"), 1: np.array([1], "f4")}}],
-        5: {0: np.array([255], "f4"), 1: np.array([0], "f4")},
+        "steps": [{"options_type": "Normalisation", "options": {"mean": [0], "std": [1]}}],
+        "extremes": {"max": [255], "min": [0]},
     }
+    labels = {"name": LABELS_FILE, "description": "One label for each output, in order."}
     probability = {
-        0: "probability",
-        1: "The probability of each label.",
-        3: {0: _FEATURE_PROPERTIES, 1: {}},
-        5: {0: np.array([1], "f4"), 1: np.array([0], "f4")},
-        6: [{0: LABELS_FILE, 1: "One label for each output, in order.", 2: _TENSOR_AXIS_LABELS}],
+        "name": "probability",
+        "description": "The probability of each label.",
+        "content": {"properties_type": "Features", "properties": {}},
+        "extremes": {"max": [1], "min": [0]},
+        "files": [labels | {"kind": "AxisLabels"}],
     }
+    classes = len(description.labels)
     model = {
-        0: description.arch,
-        1: f"Tells {len(description.labels)} classes of photo apart ({description.precision}).",
-        2: "1",
-        3: [{2: [image], 3: [probability]}],
-        7: "1.0.0",
+        "name": description.arch,
+        "description": f"Tells {classes} classes of photo apart ({description.precision}).",
+        "version": "1",
+        "subgraphs": [{"inputs": [image], "outputs": [probability]}],
+        "oldest_parser": "1.0.0",
     }
-    builder = flatbuffers.Builder()
-    builder.Finish(_pack(builder, model), file_identifier=b"M001")
-    return bytes(builder.Output())
+    return flatc.encode(model, SCHEMA)
 
 
-def _pack(builder: flatbuffers.Builder, value: Table | list[Table] | str | np.ndarray) -> int:
-    if isinstance(value, str):
-        return builder.CreateString(value)
-    if isinstance(value, np.ndarray):
-        return builder.CreateNumpyVector(value)
-    if isinstance(value, list):
-        tables = [_pack(builder, table) for table in value]
-        builder.StartVector(4, len(tables), 4)
-        for table in reversed(tables):
-            builder.PrependUOffsetTRelative(table)
-        return builder.EndVector()
-    offsets = {field: _pack(builder, v) for field, v in value.items() if not isinstance(v, int)}
-    builder.StartObject(max(value, default=-1) + 1)
-    for field, item in value.items():
-        if field in offsets:
-            builder.PrependUOffsetTRelativeSlot(field, offsets[field], 0)
-        else:
-            builder.PrependInt8Slot(field, item, 0)
-    return builder.EndObject()
+def _tensor(tensor: flatc.Document) -> TensorMetadata:
+    steps = (step for step in tensor.get("steps", []) if step["options_type"] == "Normalisation")
+    normalisation = next(steps, {}).get("options", {})
+    labels = (file.get("name") for file in tensor.get("files", []) if file["kind"] == "AxisLabels")
+    kinds = {None: "not an image", "Rgb": "rgb"}
+    properties = tensor.get("content", {}).get("properties")
+    return TensorMetadata(
+        name=tensor.get("name"),
+        content=None if properties is None else kinds.get(properties.get("colours"), "other image"),
+        mean=normalisation.get("mean", []),
+        std=normalisation.get("std", []),
+        labels_file=next(labels, None),
+    )
