@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import os
+import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -19,4 +21,11 @@ def keep_freed_memory() -> None:
 def collect_rarely() -> None:
     """Importing torch makes a million lasting objects, and scanning them costs a second."""
     gc.set_threshold(50_000, 100, 100)
-    atexit.register(gc.freeze)
+    atexit.register(_leave_uncollected)
+
+
+def _leave_uncollected() -> None:
+    gc.freeze()
+    # Triton's bindings would list the frozen objects as leaks.
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

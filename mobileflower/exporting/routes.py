@@ -27,6 +27,8 @@ class Written:
     """Each file, and how it was made."""
     recovery: list[str] = field(default_factory=list)
     layers: list[LayerError] = field(default_factory=list)
+    precisions: dict[Path, str] = field(default_factory=dict)
+    """What a file really computes in, where that isn't simply the precision that was asked for."""
 
 
 class Route(Protocol):
@@ -80,4 +82,6 @@ class GraphRoute:
             LayerError(layer, 100 * error / total, layer in quantized.float_layers)
             for layer, error in ranked
         ]
-        return Written(self._write(folder, quantized.graph), quantized.steps, layers)
+        routes = self._write(folder, quantized.graph)
+        mixed = dict.fromkeys(routes if quantized.float_layers else (), "int8 with float layers")
+        return Written(routes, quantized.steps, layers, mixed)

@@ -50,7 +50,7 @@ def judge(
     outcomes = None if labels is None else (before == labels).astype(int) - (after == labels)
 
     def at(photos: int) -> tuple[Verdict, Interval | None, Interval]:
-        drop = None if outcomes is None else _paired_interval(outcomes, photos)
+        drop = None if outcomes is None else paired_interval(outcomes, photos)
         estimate = _estimate_interval(losses, photos)
         return _verdict(drop, estimate, changed, max_drop), drop, estimate
 
@@ -101,7 +101,7 @@ def _verdict(drop: Interval | None, estimate: Interval, changed: float, limit: f
     return "passed" if estimate.high <= limit and drop.value <= limit else "inconclusive"
 
 
-def _paired_interval(outcomes: NDArray[np.int64], photos: int) -> Interval:
+def paired_interval(outcomes: NDArray[np.int64], photos: int) -> Interval:
     """Bonett and Price's interval for the difference of two paired proportions."""
     lost, gained = ((np.mean(outcomes == sign) * photos + 1) / (photos + 2) for sign in (1, -1))
     centre = lost - gained
