@@ -13,7 +13,7 @@ from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
 from mobileflower.devices.qemu.instructions import count_instructions
-from mobileflower.formats.executorch.private import bindings, read_program
+from mobileflower.formats.executorch.private import read_program
 from mobileflower.formats.registry import open_exported
 from mobileflower.memory import keep_freed_memory
 from mobileflower.models.classifier import normalised
@@ -74,9 +74,10 @@ def _peer_tflite(file: Path, pixels: Pixels) -> tuple[np.ndarray, int]:
 
 def _peer_pte(file: Path, pixels: Pixels) -> tuple[np.ndarray, int]:
     import executorch.kernels.quantized  # noqa: F401
+    from executorch.runtime import Runtime
 
-    content = file.read_bytes()
-    forward = bindings()._load_program_from_buffer(content).load_method("forward")
+    program = Runtime.get().load_program(file)
+    forward = program.load_method("forward")
     inputs = (normalised(torch.tensor(photo[None]), Preprocessing()) for photo in pixels)
-    answers = [int(forward([real.contiguous()])[0].argmax()) for real in inputs]
-    return np.array(answers), len(read_program(content)[1])
+    answers = [int(forward.execute([real.contiguous()])[0].argmax()) for real in inputs]
+    return np.array(answers), len(read_program(file.read_bytes())[1])

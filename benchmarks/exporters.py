@@ -28,9 +28,10 @@ EXPORTERS = {
 }
 # These have the keys and shapes of another network, so `export` asks for --arch.
 AMBIGUOUS = {"efficientnet_lite0"}
+# Neither peer installs on a later Python.
 ENVIRONMENTS = {
-    "litert-torch": ("3.11", "litert-torch==0.10.0", "ai-edge-quantizer==0.10.0", "timm", "pillow"),
-    "onnx2tf": ("3.12", ONNX2TF),
+    "litert-torch": ("3.13", "litert-torch==0.10.0", "ai-edge-quantizer==0.10.0", "timm", "pillow"),
+    "onnx2tf": ("3.13", ONNX2TF),
 }
 
 

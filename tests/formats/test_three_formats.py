@@ -110,5 +110,6 @@ def test_one_export_gives_three_files_that_agree(tiny_module, photo_folder, tmp_
     assert [file.file for file in report.files] == ["model.tflite", "model.pte", "model.onnx"]
     assert report.agreement == 100
     for file in report.files[1:]:
-        result = support.cli("predict", tmp_path / file.file, photo_folder / "poppy" / "0.jpg")
-        assert result.exit_code == 0 and "poppy" in result.stdout.replace("poppy/0", "")
+        photos = [photo_folder / name / "0.jpg" for name in support.CLASSES]
+        answers = mobileflower.predict(tmp_path / file.file, photos)
+        assert tuple(answer.top[0].label for answer in answers) == support.CLASSES
