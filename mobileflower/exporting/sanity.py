@@ -2,13 +2,30 @@
 
 import numpy as np
 
+from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
-from mobileflower.model import Probabilities
+from mobileflower.model import Model, Probabilities
+from mobileflower.models.options import ModelOptions
 
 _FEWEST_PHOTOS = 12
 _PHOTOS_PER_CLASS_FOR_A_PATTERN = 4
 _NEARLY_ONE_CLASS = 0.75
+
+
+def check_model(
+    model: Model,
+    options: ModelOptions,
+    photos: PhotoSet,
+    answers: Probabilities,
+    calibration: Pixels | None = None,
+) -> None:
+    """Raise `InputError` unless `model` looks like the one that the user trained.
+
+    `answers` are the model's for `photos`, which need no labels. `calibration` is the real photos
+    that int8 will be calibrated on, if any.
+    """
+    check_above_chance(answers, photos)
 
 
 def check_above_chance(probabilities: Probabilities, photos: PhotoSet) -> None:
