@@ -47,7 +47,7 @@ def onnx2tf():
     with pytest.MonkeyPatch.context() as patch:
         if not shutil.which("onnx2tf"):
             # uv finds or downloads a Python, but can't see those that pyenv hasn't selected.
-            python = next(Path.home().glob(".pyenv/versions/3.12*/bin/python"), "3.12")
+            python = next(Path.home().glob(".pyenv/versions/3.13*/bin/python"), "3.13")
             folder = support.separate_python("onnx2tf", REQUIREMENT, python=python).parent
             patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{folder}")
         yield

@@ -15,7 +15,7 @@ _FINISHED = {
     "float16": "Float16 tflite output complete",
     "int8": "INT8 Quantization tflite output complete",
 }
-INSTALL = f'uv tool install --python 3.12 "{REQUIREMENT}"'
+INSTALL = f'uv tool install --python 3.13 "{REQUIREMENT}"'
 
 
 def find_program() -> str:
