@@ -8,8 +8,9 @@ import numpy as np
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.splits import balanced_sample
-from mobileflower.devices.answers import RUNS_ON_DEVICES, probabilities_on
+from mobileflower.devices.answers import probabilities_on
 from mobileflower.exporting.folder import open_export
+from mobileflower.formats.registry import PHONE_TARGETS
 
 
 def main(out: str, data: str, count: str = "200") -> None:
@@ -17,7 +18,7 @@ def main(out: str, data: str, count: str = "200") -> None:
     photos = balanced_sample(open_dataset(data).for_scoring, int(count))
     pixels = load_pixels(photos.photos, export.preprocessing)
     for target, file in export.files.items():
-        if target not in RUNS_ON_DEVICES:
+        if target not in PHONE_TARGETS:
             continue
         [host] = probabilities_on("host", file, [pixels])
         start = time.perf_counter()

@@ -12,7 +12,7 @@ from mobileflower.devices.adb import client as adb
 from mobileflower.devices.adb.phone import Phone
 from mobileflower.devices.choosing import in_parallel
 from mobileflower.devices.qemu.emulator import INSTALL_QEMU, find_qemu
-from mobileflower.devices.runners.own import check_abi
+from mobileflower.devices.runners.ours import check_abi
 from mobileflower.errors import MissingError
 
 # These hold native code, which can be installed and still not load.

@@ -1,17 +1,10 @@
 // Runs a .pte's `forward` on ExecuTorch, with XNNPACK.
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor.h>
+#include <executorch/extension/threadpool/threadpool.h>
+#include <executorch/runtime/backend/interface.h>
 
 #include "runner.h"
-
-// In libexecutorch_threadpool.so, whose header the wheel leaves out.
-namespace executorch::extension::threadpool {
-class ThreadPool {
- public:
-  bool _unsafe_reset_threadpool(uint32_t thread_count);
-};
-ThreadPool* get_threadpool();
-}  // namespace executorch::extension::threadpool
 
 namespace extension = executorch::extension;
 using executorch::aten::ScalarType;
@@ -22,8 +15,15 @@ class ExecuTorchModel {
   bool float_input;
 
   ExecuTorchModel(const char* path, int threads) : module_(path) {
+    // The guard that the warning names in its place isn't in the wheel.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
     extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(threads);
     constexpr auto ok = executorch::runtime::Error::Ok;
+    // Android's build shares packed weights through this cache, and the wheel's has it off.
+    executorch::runtime::BackendOptions<1> options;
+    require(options.set_option("weight_cache_enabled", true) == ok &&
+                executorch::runtime::set_option("XnnpackBackend", options.view()) == ok,
+            "the runtime refused to set it up");
     require(module_.load(executorch::runtime::Program::Verification::InternalConsistency) == ok,
             "it is damaged or cut short");
     require(module_.load_forward() == ok,

@@ -33,24 +33,21 @@ inline double now_ms() {
 inline long peak_kb() {
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);)
-    if (line.rfind("VmHWM:", 0) == 0) return atol(line.c_str() + 6);
+    if (line.starts_with("VmHWM:")) return atol(line.c_str() + 6);
   return 0;
 }
 
-template <class Model>
-size_t input_values(const Model& model) {
+size_t input_values(const auto& model) {
   return model.input_bytes / (model.float_input ? sizeof(float) : 1);
 }
 
-template <class Model>
-void feed(Model& model, const std::vector<uint8_t>& pixels) {
+void feed(auto& model, const std::vector<uint8_t>& pixels) {
   if (!model.float_input) return model.write_input(pixels.data());
   std::vector<float> widened(pixels.begin(), pixels.end());
   model.write_input(widened.data());
 }
 
-template <class Model>
-void feed_noise(Model& model) {
+void feed_noise(auto& model) {
   std::vector<uint8_t> pixels(input_values(model));
   uint32_t state = 1;
   for (auto& pixel : pixels) pixel = (state = state * 1664525 + 1013904223) >> 24;
@@ -58,8 +55,7 @@ void feed_noise(Model& model) {
 }
 
 // Milliseconds for each inference, until `enough(count, elapsed_ms)`.
-template <class Model, class Enough>
-std::vector<double> repeat(Model& model, Enough enough) {
+std::vector<double> repeat(auto& model, auto enough) {
   std::vector<double> times;
   double start = now_ms(), last_heartbeat = start, end;
   do {
@@ -75,8 +71,7 @@ std::vector<double> repeat(Model& model, Enough enough) {
   return times;
 }
 
-template <class Model>
-void time_runs(Model& model, size_t runs, double seconds) {
+void time_runs(auto& model, size_t runs, double seconds) {
   feed_noise(model);
   auto warm_up = repeat(model, [](size_t count, double ms) { return count > 2 && ms > kWarmUpMs; });
   auto times =
@@ -86,8 +81,7 @@ void time_runs(Model& model, size_t runs, double seconds) {
   puts("");
 }
 
-template <class Model>
-void classify(Model& model, size_t photo_bytes) {
+void classify(auto& model, size_t photo_bytes) {
   require(input_values(model) == photo_bytes, "its input isn't the size of the photos");
   std::vector<uint8_t> pixels(photo_bytes);
   while (fread(pixels.data(), photo_bytes, 1, stdin) == 1) {
@@ -99,8 +93,7 @@ void classify(Model& model, size_t photo_bytes) {
   }
 }
 
-template <class Model>
-void mark_one_run(Model& model) {
+void mark_one_run(auto& model) {
   feed_noise(model);
   model.run();  // The first inference also sets the kernels up.
   fputs("\nmobileflower-mark\n", stderr);

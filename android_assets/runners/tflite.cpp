@@ -2,7 +2,7 @@
 #include "runner.h"
 
 // The wheel has no headers, and these signatures change between releases: they are for the
-// version pinned in mobileflower/devices/runners/libraries.py.
+// version in pyproject.toml.
 using Handle = void*;
 struct TensorType {
   int32_t element;

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from mobileflower import progress
 from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.devices.choosing import Device, in_parallel, open_devices
-from mobileflower.devices.host.computer import Host
+from mobileflower.devices.host import Host
 from mobileflower.devices.qemu.emulator import Emulator
-from mobileflower.devices.runners.own import Runner
+from mobileflower.devices.runners.ours import Runner
 from mobileflower.formats.registry import open_exported
 
 # Over 200 photos to a process at 224 pixels, without needing much of the phone's storage.

@@ -6,7 +6,7 @@ from typing import Literal
 
 from mobileflower.devices.adb import client as adb
 from mobileflower.devices.adb.phone import Phone
-from mobileflower.devices.host.computer import Host
+from mobileflower.devices.host import Host
 from mobileflower.devices.qemu.emulator import Emulator
 
 Device = Phone | Emulator | Host

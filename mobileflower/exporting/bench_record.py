@@ -19,6 +19,7 @@ class Record:
         from mobileflower.exporting.folder import open_export
 
         self._folder, self.export = folder, open_export(folder)
+        self.files = list(self.export.files.values())
         file = folder / NAME
         stored = read_versioned(file, _KIND, _VERSION) if file.exists() else {}
         self._earlier: list[dict[str, Any]] = stored.get("measurements", [])
@@ -27,7 +28,7 @@ class Record:
         """Store those of `rows` that are of this folder's files, and return the renewed page."""
         from mobileflower.gate.page import write_page
 
-        new = [_shareable(row) for row in rows if Path(row.file) in self.export.files.values()]
+        new = [_shareable(row) for row in rows if Path(row.file) in self.files]
         retaken = set(map(_setting, new))
         kept = [row for row in self._earlier if _setting(row) not in retaken]
         document = {"format": _KIND, "format_version": _VERSION, "measurements": kept + new}

@@ -7,7 +7,7 @@ from importlib import resources
 import pytest
 
 from mobileflower import MissingError
-from mobileflower.devices.runners import libraries, litert_binaries
+from mobileflower.devices.runners import android_binaries, linux_libraries
 
 ARM_PROGRAM = resources.files("mobileflower_android_assets") / "runners/arm64-v8a/tflite-runner"
 
@@ -35,28 +35,28 @@ def serve(path, content):
 def test_benchmark_model_is_fetched_once_and_only_whole(mirror):
     served, whole = mirror / "2.5.1/android_arm64/benchmark_model", ARM_PROGRAM.read_bytes()
     with pytest.raises(MissingError, match="Couldn't download"):
-        litert_binaries.download("benchmark_model")
+        android_binaries.download("benchmark_model")
     for wrong in (whole[:-1], b"<html>Sign in to this network</html>", b""):
         serve(served, wrong)
         with pytest.raises(MissingError, match="other than a whole ARM program"):
-            litert_binaries.download("benchmark_model")
+            android_binaries.download("benchmark_model")
     serve(served, whole)
-    assert litert_binaries.download("benchmark_model").read_bytes() == whole
+    assert android_binaries.download("benchmark_model").read_bytes() == whole
     served.unlink()
-    assert litert_binaries.download("benchmark_model").read_bytes() == whole
+    assert android_binaries.download("benchmark_model").read_bytes() == whole
 
 
 def test_a_library_is_used_only_with_its_pinned_hash(mirror, tmp_path):
-    package = libraries.GLIBC
+    package = linux_libraries.GLIBC
     with pytest.raises(MissingError, match="MOBILEFLOWER_CONDA_FORGE"):
-        libraries.libraries_of(package)
+        linux_libraries.libraries_of(package)
     serve(mirror / f"noarch/{package.name}-{package.version}.conda", b"something else")
     with pytest.raises(MissingError, match="pinned hash"):
-        libraries.libraries_of(package)
+        linux_libraries.libraries_of(package)
     assert not [file for file in (tmp_path / "cache/arm64").rglob("*") if file.is_file()]
 
 
 def test_a_wheel_that_pip_cannot_find_is_one_line(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     with pytest.raises(MissingError, match="pip couldn't download executorch"):
-        replace(libraries.WHEELS["executorch"], version="0").download(tmp_path)
+        replace(linux_libraries.WHEELS["executorch"], version="0").download(tmp_path)

@@ -12,7 +12,7 @@ import mobileflower
 from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.devices import answers as running
 from mobileflower.devices.qemu.instructions import count_in_log
-from mobileflower.devices.runners import libraries
+from mobileflower.devices.runners import linux_libraries
 from mobileflower.formats.registry import open_exported
 from tests.support import assert_one_line_error, cli, draw_flower
 
@@ -68,7 +68,7 @@ def test_the_committed_runners_are_what_their_source_builds(tmp_path):
 
 
 def test_the_runners_runtimes_are_the_exporters():
-    for wheel in libraries.WHEELS.values():
+    for wheel in linux_libraries.WHEELS.values():
         assert metadata.version(wheel.name).split(".")[:2] == wheel.version.split(".")[:2]
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mobileflower.devices.runners import benchmark_model, executor_runner, litert_binaries
+from mobileflower.devices.runners import android_binaries, benchmark_model, executor_runner
 from tests.support import assert_one_line_error, cli
 
 slow = pytest.mark.slow
@@ -17,7 +17,7 @@ def googles(monkeypatch, tmp_path):
         (tmp_path / name).write_bytes((STAND_INS / "benchmark_model").read_bytes())
         return tmp_path / name
 
-    monkeypatch.setattr(litert_binaries, "download", download)
+    monkeypatch.setattr(android_binaries, "download", download)
 
 
 @slow

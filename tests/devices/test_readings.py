@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mobileflower.devices.adb.heat import Heat, throttling
-from mobileflower.devices.adb.properties import describe
+from mobileflower.devices.adb.phone import describe
 from mobileflower.devices.timing.figures import Timing
 
 STEADY = Timing.of_runs([5.0] * 60, 1, 1, 1)

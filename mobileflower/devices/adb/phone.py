@@ -9,8 +9,10 @@ from pathlib import Path
 
 from mobileflower import progress
 from mobileflower.devices import processes
-from mobileflower.devices.adb import heat, properties
+from mobileflower.devices.adb import heat
 from mobileflower.devices.processes import Finished
+from mobileflower.devices.snapdragon import find_snapdragon
+from mobileflower.devices.timing.figures import DeviceInfo
 from mobileflower.errors import MissingError
 from mobileflower.folders import file_digest
 
@@ -24,8 +26,8 @@ class Phone:
     def __init__(self, adb_path: str, serial: str) -> None:
         self._adb, self._serial = adb_path, serial
         self._patience = processes.patience(_PATIENCE)
-        answer = self._ask(f"{properties.QUESTION}; stat -c 'held %s %n' {FOLDER}/*/*; true")
-        self.info = properties.describe(serial, answer)
+        answer = self._ask(f"getprop; cat /proc/cpuinfo; stat -c 'held %s %n' {FOLDER}/*/*; true")
+        self.info = describe(serial, answer)
         held = re.findall(r"^held (\d+) (.*)$", answer, re.MULTILINE)
         self._sizes = {path: int(size) for size, path in held}
 
@@ -38,6 +40,8 @@ class Phone:
         # A push that was cut short leaves a file of the wrong size.
         missing = [name for name in files if self._sizes.get(paths[name]) != sizes[name]]
         if missing:
+            # Android 9's adbd can't make the folders that a push names.
+            self._ask(f"mkdir -p {folder}")
             more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
             progress.note(f"Pushing {files[missing[0]].name}{more} to {self._serial}.")
         for name in missing:
@@ -121,3 +125,33 @@ class Phone:
     def _call(self, arguments: list[str], who: str, more_seconds: float) -> Finished:
         command = [self._adb, "-s", self._serial, *arguments]
         return processes.run(command, f"{who} on {self._serial}", self._patience + more_seconds)
+
+
+def describe(serial: str, answer: str) -> DeviceInfo:
+    """From the system properties and /proc/cpuinfo."""
+    properties = dict(re.findall(r"^\[(ro\.[^]]+)\]: \[(.*)\]$", answer, re.MULTILINE))
+    cpu = dict(re.findall(r"^(Features|Hardware)\s*: (.*)$", answer, re.MULTILINE))
+    virtual = "1" in (properties.get("ro.kernel.qemu"), properties.get("ro.boot.qemu"))
+    name = _branded(properties, "ro.product") or "Android device"
+    return DeviceInfo(
+        kind="virtual" if virtual else "phone",
+        name=f"Android emulator {name}" if virtual else name,
+        abi=properties.get("ro.product.cpu.abi", "unknown"),
+        cores=len(re.findall(r"^processor\s*:", answer, re.MULTILINE)),
+        soc=_soc(properties, cpu.get("Hardware")),
+        android=properties.get("ro.build.version.release"),
+        cpu_features=tuple(cpu.get("Features", "").split()),
+        serial=serial,
+    )
+
+
+def _branded(properties: dict[str, str], prefix: str) -> str:
+    maker, model = (properties.get(f"{prefix}.{key}", "") for key in ("manufacturer", "model"))
+    return model if model.lower().startswith(maker.lower()) else f"{maker} {model}".strip()
+
+
+def _soc(properties: dict[str, str], hardware: str | None) -> str | None:
+    # ro.soc.* came with Android 12. A platform name can cover several chips, so it is last.
+    stated = _branded(properties, "ro.soc") or hardware or properties.get("ro.board.platform")
+    chip = find_snapdragon(stated) if stated else None
+    return f"Snapdragon {chip.name} ({chip.part})" if chip else stated or None

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from mobileflower.devices import processes
 from mobileflower.devices.qemu.emulator import Emulator
-from mobileflower.devices.runners.own import Runner, results
+from mobileflower.devices.runners.ours import Runner, results
 from mobileflower.errors import MissingError
 
 _MARK = b"\nmobileflower-mark\n"

@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from mobileflower.devices.adb.phone import Phone
 from mobileflower.devices.processes import Finished
-from mobileflower.devices.runners import litert_binaries
-from mobileflower.devices.runners.own import check_abi, place_model
+from mobileflower.devices.runners import android_binaries
+from mobileflower.devices.runners.ours import check_abi, place_model
 from mobileflower.devices.timing.figures import Accelerator, Delegation, Timed, Timing, Workload
 from mobileflower.errors import MissingError
 
@@ -18,12 +18,12 @@ class BenchmarkModel:
         self, phone: Phone, file: Path, accelerator: Accelerator, program: Path | None = None
     ) -> None:
         self._phone, self._file = phone, file
-        version = "your" if program else f"LiteRT {litert_binaries.VERSION}"
+        version = "your" if program else f"LiteRT {android_binaries.VERSION}"
         self._runtime = f"{version} benchmark_model"
         if program is None:
             check_abi(phone.info)
-        npu = litert_binaries.npu_libraries(phone.info) if accelerator == "npu" else {}
-        program = program or litert_binaries.download("benchmark_model")
+        npu = android_binaries.npu_libraries(phone.info) if accelerator == "npu" else {}
+        program = program or android_binaries.download("benchmark_model")
         self._command = [
             phone.place({"benchmark_model": program})["benchmark_model"],
             f"--graph={place_model(phone, file)}",

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from mobileflower.devices.adb.phone import Phone
-from mobileflower.devices.runners.own import place_model
+from mobileflower.devices.runners.ours import place_model
 from mobileflower.devices.timing.figures import Timed, Timing, Workload
 from mobileflower.errors import MissingError
 
@@ -33,7 +33,8 @@ class ExecutorRunner:
         if timing is None:
             raise MissingError(
                 f"executor_runner on {self._phone.info.label} {finished.ending}. Build it for "
-                "this phone, with XNNPACK and -DEXECUTORCH_ENABLE_LOGGING=ON."
+                "this phone with XNNPACK, -DEXECUTORCH_ENABLE_LOGGING=ON and, so that it logs to "
+                "the shell and not to logcat, -DEXECUTORCH_PAL_DEFAULT=posix."
             )
         return timing
 

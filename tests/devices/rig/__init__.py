@@ -161,7 +161,7 @@ class Phone:
         (cpu / "cpufreq/policy0").mkdir(parents=True)
         self.storage.mkdir(exist_ok=True)
         (self.state / "bin").mkdir()
-        for command in ("cat", "chmod", "df", "grep", "rm", "stat"):
+        for command in ("cat", "chmod", "df", "grep", "mkdir", "rm", "stat"):
             (self.state / "bin" / command).symlink_to(shutil.which("toybox", path=SYSTEM_PATH))
         core = "Features\t: fp asimd asimddp\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
         core += "CPU variant\t: 0x4\nCPU part\t: 0xd0b\nCPU revision\t: 1\n\n"

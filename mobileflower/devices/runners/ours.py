@@ -12,7 +12,7 @@ from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.devices.adb.phone import Phone
 from mobileflower.devices.processes import Finished
 from mobileflower.devices.qemu.emulator import Emulator
-from mobileflower.devices.runners import libraries
+from mobileflower.devices.runners import linux_libraries
 from mobileflower.devices.timing.figures import DeviceInfo, Timed, Timing, Workload
 from mobileflower.errors import InputError, MissingError
 from mobileflower.formats.registry import FORMATS, PHONE_TARGETS, target_of
@@ -106,13 +106,17 @@ class Runner:
     def install(cls, device: Phone | Emulator, file: Path) -> Runner:
         target = device_target(file)
         check_abi(device.info)
-        packages = libraries.GLIBC, *libraries.GCC_LIBRARIES, libraries.WHEELS[target]
-        fetched = [libraries.libraries_of(package) for package in packages]
+        packages = (
+            linux_libraries.GLIBC,
+            *linux_libraries.GCC_LIBRARIES,
+            linux_libraries.WHEELS[target],
+        )
+        fetched = [linux_libraries.libraries_of(package) for package in packages]
         placed = {name: path for files in fetched for name, path in device.place(files).items()}
         folders = dict.fromkeys(str(PurePosixPath(path).parent) for path in placed.values())
         built = resources.files("mobileflower_android_assets") / "runners" / ABI
         program = device.place({"runner": Path(str(built), f"{target}-runner")})["runner"]
-        launch = placed[libraries.LOADER], "--library-path", ":".join(folders), program
+        launch = placed[linux_libraries.LOADER], "--library-path", ":".join(folders), program
         return cls(device, file, FORMATS[target].release, launch, place_model(device, file))
 
     def command(self, mode: str, threads: int, *arguments: float) -> list[str]:

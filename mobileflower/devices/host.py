@@ -1,8 +1,11 @@
-"""The runners' `time` command for this machine: MODEL THREADS RUNS SECONDS.
+"""This computer as a device.
 
-It is a process of its own so that load time and memory don't depend on what ran before.
+Run as a program, this is the runners' `time` command: MODEL THREADS RUNS SECONDS. A process of its
+own keeps load time and memory from depending on what ran before.
 """
 
+import os
+import platform
 import re
 import sys
 from collections.abc import Callable
@@ -10,17 +13,34 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
-from mobileflower.devices.runners.own import BAD_MODEL
+from mobileflower.devices import processes
+from mobileflower.devices.runners.ours import BAD_MODEL, timing_from
+from mobileflower.devices.timing.figures import DeviceInfo, Timed, Workload
 from mobileflower.errors import InputError
 from mobileflower.formats.registry import FORMATS, open_exported, target_of
 
+_PATIENCE = 120
 _WARM_UP_SECONDS = 0.1
+
+
+class Host:
+    def __init__(self) -> None:
+        name = f"this computer ({platform.system()})"
+        self.info = DeviceInfo("host", name, platform.machine(), os.process_cpu_count() or 1)
+
+    def time(self, file: Path, workload: Workload) -> Timed:
+        arguments = file.absolute(), workload.threads, workload.runs, workload.seconds
+        command = [sys.executable, "-P", "-m", __name__, *map(str, arguments)]
+        finished = processes.run(command, "The runner", processes.patience(_PATIENCE))
+        timing = timing_from(finished, file, self.info)
+        return Timed("python", FORMATS[str(target_of(file))].release, timing)
 
 
 def _load(file: Path, threads: int) -> Callable[[], object]:
     if target_of(file) == "tflite":
+        from ai_edge_litert.interpreter import Interpreter
+
         # Not `open_exported`, so that other tools' files can be timed beside ours.
         interpreter = Interpreter(model_content=file.read_bytes(), num_threads=threads)
         interpreter.allocate_tensors()
@@ -28,8 +48,8 @@ def _load(file: Path, threads: int) -> Callable[[], object]:
             interpreter.set_tensor(tensor["index"], np.ones(tensor["shape"], tensor["dtype"]))
         return lambda: interpreter.invoke()
     model = open_exported(file, threads)
-    size = model.preprocessing.size
-    pixels = np.ones((1, size, size, 3), np.uint8)
+
+    pixels = np.ones((1, *model.preprocessing.shape, 3), np.uint8)
     return lambda: model.probabilities(pixels)
 
 

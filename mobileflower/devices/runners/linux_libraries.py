@@ -109,9 +109,9 @@ WHEELS = {
 }
 GLIBC = CondaPackage(
     "sysroot_linux-aarch64",
-    "2.34-h96c1060_3",
+    "2.39-h934ec21_6",
     "noarch",
-    "5a7bd6d0e34aa517aef68f902659f65090c7a022cb194114cca858efa6faacd0",
+    "bf817fbdb9953dda8f4b0d3c5bdf23a072c6baf6d39cb80e067f274a9d6feaf2",
     _under(
         "aarch64-conda-linux-gnu/sysroot/lib64",
         *(LOADER, "libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0"),
@@ -120,16 +120,16 @@ GLIBC = CondaPackage(
 GCC_LIBRARIES = (
     CondaPackage(
         "libstdcxx",
-        "15.2.0-hef695bb_18",
+        "16.2.0-hef695bb_7",
         "linux-aarch64",
-        "31fdb9ffafad106a213192d8319b9f810e05abca9c5436b60e507afb35a6bc40",
-        {"libstdc++.so.6": "lib/libstdc++.so.6.0.34"},
+        "b241a3acfa9cdb1359112864a1241225533c92642de3000d52ae65ef5d3a9786",
+        {"libstdc++.so.6": "lib/libstdc++.so.6.0.36"},
     ),
     CondaPackage(
         "libgcc",
-        "15.2.0-h8acb6b2_18",
+        "16.2.0-h205dda4_7",
         "linux-aarch64",
-        "43df385bedc1cab11993c4369e1f3b04b4ca5d0ea16cba6a0e7f18dbc129fcc9",
+        "eae7a3449d5a3b5351c5427137c076cc3fc826645c7bfc42dc10772b783826f1",
         _under("lib", "libgcc_s.so.1"),
     ),
 )

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from mobileflower import progress
-from mobileflower.devices.runners.libraries import WHEELS
+from mobileflower.devices.runners.linux_libraries import WHEELS
 from mobileflower.devices.snapdragon import find_snapdragon
 from mobileflower.devices.timing.figures import DeviceInfo
 from mobileflower.errors import MissingError
