@@ -1,23 +1,21 @@
 """Train a classifier on a folder of photos."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from mobileflower import progress
 from mobileflower.errors import InputError
-from mobileflower.folders import write_json
+from mobileflower.scoring.metrics import Scores
 from mobileflower.training.curves import draw_curves
-from mobileflower.training.distilling.teacher import prepare_teacher
 from mobileflower.training.features import backbone_digest
 from mobileflower.training.hardware import best_hardware
 from mobileflower.training.loop import Epoch
 from mobileflower.training.partition import partition
 from mobileflower.training.plan import make_plan
 from mobileflower.training.publish import publishing_run
-from mobileflower.training.resuming import Checkpoints, check_output
-from mobileflower.training.scores import Scores, scores_of
-from mobileflower.training.trainer import Trainer
+from mobileflower.training.resuming import check_output
+from mobileflower.training.trainer import Trainer, scored
 
 
 @dataclass(frozen=True)
@@ -82,17 +80,14 @@ def train(
         weights=weights,
         from_scratch=from_scratch,
         teacher=teacher,
+        teacher_weights=teacher_weights,
         temperature=temperature,
         alpha=alpha,
         live_teacher=live_teacher,
         guide=guide,
     )
-    distillation = plan.recipe.distillation
-    if (unlabelled or teacher_weights) and not distillation:
-        raise InputError(
-            "--unlabelled and --teacher-weights need a teacher. Pass --recipe distill, or leave "
-            "them out."
-        )
+    if unlabelled and not plan.recipe.distillation:
+        raise InputError("--unlabelled photos need a teacher. Pass --recipe distill, or drop them.")
     check_output(out, resume, overwrite)
 
     with best_hardware() as hardware:
@@ -104,26 +99,19 @@ def train(
             f"Training {student.arch} with the {plan.name} recipe on {len(parts.train):,} photos "
             f"of {len(parts.classes):,} classes, on {hardware}."
         )
-        tutor = None
-        if distillation:
-            tutor = prepare_teacher(distillation, teacher_weights, parts, seed, hardware)
-            parts = parts.unseen_by(tutor.classifier.trained_on)
         settings = {
             "options": repr((plan.recipe, plan.preprocessing, seed)),
-            "photos": parts.digest(),
             "starting weights": backbone_digest(student.module),
         }
-        checkpoints = Checkpoints(out, settings, hardware)
-        checkpoints.begin(resume)
-        trainer = Trainer(parts, tutor, seed, hardware, checkpoints)
-        outcome = trainer.train(student, plan)
-        answers = trainer.probabilities(student, parts.held_out).numpy()
+        trainer = Trainer.begin(plan, parts, seed, hardware, out, resume, settings)
+        outcome, parts = trainer.train(student, plan), trainer.parts
+        answers = trainer.probabilities(student, parts.held_out)
 
     result = TrainResult(
         out,
         student.arch,
         plan.name,
-        tutor.classifier.arch if tutor else None,
+        trainer.teacher.classifier.arch if trainer.teacher else None,
         student.preprocessing.size,
         seed,
         parts.name,
@@ -133,12 +121,10 @@ def train(
         outcome.trainable_parameters,
         outcome.validation,
         outcome.chosen,
-        scores_of(answers, parts.held_out) if parts.held_out else None,
+        scored(answers, parts.held_out) if parts.held_out else None,
         outcome.history,
     )
     if hardware.leads:
-        with publishing_run(student, trainer) as folder:
-            record = {name: value for name, value in asdict(result).items() if name != "run"}
-            write_json(folder / "training.json", record)
+        with publishing_run(student, trainer, "training.json", result) as folder:
             draw_curves(outcome.history, folder / "curves.png")
     return result

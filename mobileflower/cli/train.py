@@ -59,7 +59,7 @@ def _summary(result: TrainResult) -> Iterator[str]:
         scored.append((f"{result.chosen} (kept)", "held-out", result.held_out))
     if scored:
         rows = [
-            (name, photos, f"{s.top1:.1%}", f"{s.macro_f1:.3f}", f"{s.log_loss:.3f}")
+            (name, photos, f"{s.top1:.1f}%", f"{s.macro_f1:.3f}", f"{s.log_loss:.3f}")
             for name, photos, s in scored
         ]
         yield from ("", *table([("Model", "Photos", "Top-1", "Macro-F1", "Log loss"), *rows]), "")

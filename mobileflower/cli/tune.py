@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def _summary(result: TuneResult) -> Iterator[str]:
     yield f"int8 files on {result.photos['validation']:,} validation photos; cost in {result.unit}"
     rows = [
-        (t.name, t.training, f"{t.cost:,.10g}", f"{t.top1:.1%}", f"{t.log_loss:.3f}")
+        (t.name, t.training, f"{t.cost:,.10g}", f"{t.top1:.1f}%", f"{t.log_loss:.3f}")
         for t in sorted(result.trials, key=lambda trial: (trial.cost, trial.epochs))
     ]
     yield from ("", *table([("Model", "Training", "Cost", "Top-1", "Log loss"), *rows]), "")
@@ -22,7 +22,9 @@ def _summary(result: TuneResult) -> Iterator[str]:
         yield f"Chose {result.chosen.name}, {result.chosen.training}."
         if result.held_out:
             photos = f"{result.photos['held_out']:,} held-out photos"
-            yield f"Its int8 file scores {result.held_out.top1:.1%} on {photos}."
+            yield f"Its int8 file scores {result.held_out.top1:.1f}% on {photos}."
+        if result.gate:
+            yield result.gate
         yield f"Plot: {result.run / 'tuning.png'}"
         yield f"Wrote {result.run}. Next: mobileflower export {result.run} --target tflite"
 

@@ -28,6 +28,8 @@ _LEAST_GAIN = 2e-3
 
 @dataclass(frozen=True)
 class Epoch:
+    """Accuracies are percentages."""
+
     phase: str
     loss: float
     top1: float
@@ -99,7 +101,7 @@ def fit(
             scaler.scale(loss).backward()
             scaler.step(optimiser)
             scaler.update()
-            totals += torch.stack([loss.detach(), right])
+            totals += torch.stack([loss.detach(), 100 * right])
         lesson.eval()
 
         validation = lesson.validate() if hardware.leads else None
@@ -176,5 +178,5 @@ def _described(epoch: Epoch) -> str:
         return f"loss {epoch.loss:.3f}"
     return (
         f"loss {epoch.loss:.3f}, validation loss {epoch.validation_loss:.3f} "
-        f"and top-1 {epoch.validation_top1:.1%}"
+        f"and top-1 {epoch.validation_top1:.1f}%"
     )

@@ -68,6 +68,7 @@ def make_plan(
     weights: str | Path | None = None,
     from_scratch: bool = False,
     teacher: str | Path | None = None,
+    teacher_weights: str | Path | None = None,
     temperature: float | None = None,
     alpha: float | None = None,
     live_teacher: bool | None = None,
@@ -104,16 +105,17 @@ def make_plan(
         recipe = replace(recipe, head=replace(recipe.head, **schedule))
 
     lesson = _given(teacher=teacher, temperature=temperature, alpha=alpha, live=live_teacher)
+    lesson |= _given(weights=_weights_file(teacher_weights))
     recipe = replace(recipe, arch=arch, distillation=_distillation(name, arch, lesson))
     recipe = replace(recipe, guide=str(guide) if guide else None)
     preprocessing = default_preprocessing(arch)
     if size is None and not arch.startswith(("timm:", "torchvision:", "dinov2")):
         size = recipe.size
     preprocessing = replace(preprocessing, **_given(size=size))
-    return Plan(name, recipe, preprocessing, weights_file(weights), from_scratch)
+    return Plan(name, recipe, preprocessing, _weights_file(weights), from_scratch)
 
 
-def weights_file(given: str | Path | None) -> Path | None:
+def _weights_file(given: str | Path | None) -> Path | None:
     if given and not Path(given).expanduser().is_file():
         raise InputError(f"{given} isn't a file of weights. Check the path.")
     return Path(given).expanduser() if given else None

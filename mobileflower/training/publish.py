@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from mobileflower.data.photos.decoding import load_pixels, open_photo
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.data.splits import balanced_sample
-from mobileflower.folders import publishing
+from mobileflower.folders import publishing, write_json
 from mobileflower.models.classifier import Classifier
 from mobileflower.models.runs import KIND, save_run
 from mobileflower.scoring import drawing
@@ -18,7 +19,7 @@ from mobileflower.training.trainer import Trainer
 _CALIBRATION_PHOTOS = 256
 
 
-def calibration_photos(trainer: Trainer, count: int) -> PhotoSet:
+def calibration_photos(trainer: Trainer, count: int = _CALIBRATION_PHOTOS) -> PhotoSet:
     return balanced_sample(trainer.parts.train, count, trainer.seed)
 
 
@@ -27,17 +28,18 @@ def _with_photos(student: Classifier, trainer: Trainer) -> Classifier:
     seen = frozenset(photo.digest() for photo in parts.taught + parts.validation.photos)
     return replace(
         student,
-        calibration=calibration_photos(trainer, _CALIBRATION_PHOTOS),
+        calibration=calibration_photos(trainer),
         held_out=parts.held_out or None,
         trained_on=seen | teacher.classifier.trained_on if teacher else seen,
     )
 
 
 @contextmanager
-def publishing_run(student: Classifier, trainer: Trainer) -> Iterator[Path]:
-    """Yield the run's scratch folder, for records and pictures. Checkpoints go afterwards."""
+def publishing_run(student: Classifier, trainer: Trainer, name: str, result: Any) -> Iterator[Path]:
+    """Write the run, with `result` as the file `name`. Yields its draft folder, for pictures."""
     with publishing(trainer.checkpoints.out, KIND) as folder:
         save_run(_with_photos(student, trainer), folder)
+        write_json(folder / name, {k: v for k, v in asdict(result).items() if k != "run"})
         if trainer.parts.held_out:
             _draw_example(student, trainer.parts.held_out, folder / "example.jpg")
         yield folder

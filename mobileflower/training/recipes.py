@@ -1,6 +1,7 @@
 """The recipes, as data: which layers train, for how long, on which views and from whom."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from mobileflower.training.lessons.augmentation import Augmentation
@@ -35,6 +36,7 @@ class Distillation:
     feature_weight: float = 0.0
     live: bool = False
     """Run the teacher on every view, rather than once on each whole photo."""
+    weights: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import copy
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
 
 import torch
 
@@ -10,9 +12,10 @@ from mobileflower.data.photos.decoding import pixel_batches
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.models.architectures.catalogue import head_of
 from mobileflower.models.classifier import Classifier
+from mobileflower.scoring.metrics import Scores, scores_of
 from mobileflower.training.caches.pixels import decoded_once, with_room_to_crop
 from mobileflower.training.distilling.guide import Guide
-from mobileflower.training.distilling.teacher import Teacher, labels_of
+from mobileflower.training.distilling.teacher import Teacher, labels_of, prepare_teacher
 from mobileflower.training.features import frozen_features, logits_of
 from mobileflower.training.hardware import Hardware
 from mobileflower.training.lessons.head import Examples, fit_head, refit_head
@@ -22,7 +25,6 @@ from mobileflower.training.partition import Partition
 from mobileflower.training.plan import Plan
 from mobileflower.training.recipes import Phase
 from mobileflower.training.resuming import Checkpoints
-from mobileflower.training.scores import Scores, scores_of
 
 
 @dataclass
@@ -41,6 +43,26 @@ class Trainer:
     seed: int
     hardware: Hardware
     checkpoints: Checkpoints
+
+    @classmethod
+    def begin(
+        cls,
+        plan: Plan,
+        parts: Partition,
+        seed: int,
+        hardware: Hardware,
+        out: Path,
+        resume: bool,
+        settings: dict[str, str],
+    ) -> Self:
+        """Ready the teacher and the checkpoints. Resuming needs the same photos and `settings`."""
+        teacher = None
+        if distillation := plan.recipe.distillation:
+            teacher = prepare_teacher(distillation, parts, seed, hardware)
+            parts = parts.unseen_by(teacher.classifier.trained_on)
+        checkpoints = Checkpoints(out, settings | {"photos": parts.digest()}, hardware)
+        checkpoints.begin(resume)
+        return cls(parts, teacher, seed, hardware, checkpoints)
 
     def train(self, student: Classifier, plan: Plan) -> Outcome:
         """Leave `student` holding the best candidate. Held-out photos play no part."""
@@ -125,6 +147,8 @@ class Trainer:
             answers = answers | {"equal blend": torch.stack(list(answers.values())).mean(0)}
         if self.teacher:
             answers = answers | {"teacher": self.teacher.validation_logits.softmax(1)}
-        return {
-            name: scores_of(rows.numpy(), self.parts.validation) for name, rows in answers.items()
-        }
+        return {name: scored(rows, self.parts.validation) for name, rows in answers.items()}
+
+
+def scored(probabilities: torch.Tensor, photos: PhotoSet) -> Scores:
+    return scores_of(probabilities.numpy(), labels_of(photos).numpy())

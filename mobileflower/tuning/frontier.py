@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+from mobileflower.tuning.candidates import STOCK
 from mobileflower.tuning.selection import Goal, Trial
-
-STOCK = ("mobilenet_v2", 224)
-"""The usual recipe, frozen under a new head. Every default search measures it for comparison."""
 
 
 def draw_frontier(
@@ -50,7 +48,7 @@ def draw_frontier(
     axes.xaxis.set_major_formatter(
         EngFormatter() if chosen.cost > 1e4 else FormatStrFormatter("%g")
     )
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter())
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", fontsize=8)
     figure.savefig(path)

@@ -1,45 +1,41 @@
-"""A candidate as the int8 file that it would ship as."""
+"""A candidate as the int8 file that `export` would make of it."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
-from mobileflower.data.photos.decoding import load_pixels, pixel_batches
+from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
+from mobileflower.exporting.photo_plan import PhotoPlan, plan_photos
+from mobileflower.exporting.pipeline import choose_route, write_and_check
+from mobileflower.exporting.routes import GraphRoute, Route
 from mobileflower.formats.description import Description
-from mobileflower.formats.registry import open_exported
-from mobileflower.formats.tflite import writer as tflite
-from mobileflower.graph.importers.pytorch.capture import UnsupportedOperator, capture
-from mobileflower.graph.passes.pipeline import simplify
+from mobileflower.gate.report import Report
 from mobileflower.models.classifier import Classifier
-from mobileflower.quantize.pipeline import quantize
-from mobileflower.training.scores import Scores, scores_of
+
+_MAX_DROP = 1.0
 
 
 @contextmanager
-def int8_file(model: Classifier, calibration: PhotoSet) -> Iterator[Path]:
-    try:
-        graph = simplify(capture(model.module, model.preprocessing))
-    except UnsupportedOperator as refusal:
-        raise InputError(
-            f"tune can't measure {model.arch}, because {refusal.cause}. Choose another --arch, or "
-            "use train."
-        ) from refusal
-    graph = quantize(graph, load_pixels(calibration.photos, model.preprocessing)).graph
+def int8_file(model: Classifier, photos: PhotoPlan) -> Iterator[Path]:
+    """Export's first attempt, unchecked."""
+    pixels = load_pixels(photos.calibration.photos, model.preprocessing)
     with tempfile.TemporaryDirectory(prefix="mobileflower-") as folder:
-        path = Path(folder, "model.tflite")
-        tflite.write(
-            graph, Description(model.arch, model.labels, model.preprocessing, "int8"), path
-        )
-        yield path
+        yield from next(_route(model).attempts(Path(folder), pixels, photos, _MAX_DROP)).routes
 
 
-def int8_scores(file: Path, photos: PhotoSet) -> Scores:
-    """On the real runtime."""
-    model = open_exported(file)
-    batches = pixel_batches(photos.photos, model.preprocessing)
-    return scores_of(np.concatenate([model.probabilities(batch) for batch in batches]), photos)
+def gated(model: Classifier, calibration: PhotoSet, held_out: PhotoSet) -> Report:
+    """What the gate says of the file."""
+    photos = plan_photos(calibration, held_out, model.labels, model.trained_on)
+    with tempfile.TemporaryDirectory(prefix="mobileflower-") as folder:
+        return write_and_check(model, _route(model), photos, _MAX_DROP, Path(folder))
+
+
+def _route(model: Classifier) -> Route:
+    description = Description(model.arch, model.labels, model.preprocessing, "int8")
+    route = choose_route(model, ["tflite"], description)
+    if not isinstance(route, GraphRoute):
+        raise InputError(f"tune can't measure {model.arch}. Choose another --arch, or use train.")
+    return route

@@ -9,27 +9,27 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from mobileflower import progress
 from mobileflower.data.photos.preprocessing import Pixels
+from mobileflower.exporting.photo_plan import PhotoPlan, plan_photos
+from mobileflower.formats.registry import open_exported
 from mobileflower.models.architectures.catalogue import head_of
 from mobileflower.models.classifier import Classifier
+from mobileflower.scoring.answers import answer_all
 from mobileflower.training.caches.pixels import decoded_once, with_room_to_crop
 from mobileflower.training.lessons.head import fit_head
 from mobileflower.training.lessons.photos import PhotoLesson
 from mobileflower.training.plan import Plan
 from mobileflower.training.publish import calibration_photos
 from mobileflower.training.recipes import HEAD
-from mobileflower.training.trainer import Trainer
-from mobileflower.tuning.int8_files import int8_file, int8_scores
+from mobileflower.training.trainer import Trainer, scored
+from mobileflower.tuning.int8_files import int8_file
+from mobileflower.tuning.meters import Meter
 from mobileflower.tuning.selection import Goal, Trial
-
-Meter = Callable[[Classifier, Path], float]
-"""The cost of a model, given its int8 file."""
 
 _SCREENING_SHARE = 0.3
 # How many candidates each round trains, and its share of the time that is then left.
@@ -131,13 +131,16 @@ class Search:
         self, student: Classifier, epochs: int, cost: float | None, projection: dict[str, Any]
     ) -> dict[str, Any]:
         parts, preprocessing = self.trainer.parts, student.preprocessing
-        with int8_file(student, calibration_photos(self.trainer, _CALIBRATION_PHOTOS)) as file:
-            scores = int8_scores(file, parts.validation)
-            cost = cost or self.meter(student, file)
+        with int8_file(student, self._photos) as file:
+            (answers,) = answer_all([open_exported(file)], parts.validation)
+            cost = cost or self.meter.cost(student, file)
+        scores = scored(torch.tensor(answers), parts.validation)
         trial = Trial(student.arch, preprocessing.size, cost, epochs, scores.top1, scores.log_loss)
         state = {"module": student.module.state_dict(), "projection": projection}
         self.trainer.checkpoints.save(_key(trial), state)
-        progress.note(f"{trial.name}, {trial.training}: {trial.top1:.1%} at a cost of {cost:,.10g}")
+        progress.note(
+            f"{trial.name}, {trial.training}: {trial.top1:.1f}% at a cost of {cost:,.10g}"
+        )
         return asdict(trial)
 
     def _epoch_seconds(self, trial: Trial) -> float:
@@ -152,6 +155,12 @@ class Search:
             module(inputs.permute(0, 3, 1, 2)).sum().backward()
             next(module.parameters()).grad.sum().item()  # type: ignore[union-attr]
         return (time.monotonic() - began) / batch * len(self.trainer.parts.taught)
+
+    @cached_property
+    def _photos(self) -> PhotoPlan:
+        parts = self.trainer.parts
+        calibration = calibration_photos(self.trainer, _CALIBRATION_PHOTOS)
+        return plan_photos(calibration, parts.validation, parts.classes, frozenset())
 
     @cached_property
     def _decoded(self) -> Pixels:

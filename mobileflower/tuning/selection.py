@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mobileflower.errors import InputError
+
 # Distillation narrows the gaps between candidates, so one that is this far behind may catch up.
-_CATCH_UP = 0.03
+_CATCH_UP = 3
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Trial:
     epochs: int
     """Of distillation so far. Zero is the frozen backbone with a new head."""
     top1: float
+    """A percentage."""
     log_loss: float
 
     @property
@@ -41,23 +44,38 @@ class Goal:
         affordable = self.affordable(trials)
         best = max(trial.top1 for trial in affordable)
         if self.max_drop is not None:
-            close = _within(affordable, best, self.max_drop / 100)
+            close = _within(affordable, best, self.max_drop)
             return min(close, key=lambda trial: (trial.cost, trial.log_loss))
         # A lead in top-1 of under one standard error is luck. Log loss is the steadier judge.
-        tied = _within(affordable, best, math.sqrt(best * (1 - best) / photos))
+        tied = _within(affordable, best, math.sqrt(best * (100 - best) / photos))
         return min(tied, key=lambda trial: trial.log_loss)
 
     def survivors(self, trials: Sequence[Trial], count: int) -> list[Trial]:
         """The candidates most worth more training, the best first."""
         leader, *others = sorted(self.affordable(trials), key=lambda trial: trial.log_loss)
         if self.max_drop is not None:
-            close = _within(others, leader.top1, self.max_drop / 100 + _CATCH_UP)
+            close = _within(others, leader.top1, self.max_drop + _CATCH_UP)
             cheaper = sorted((t for t in close if t.cost < leader.cost), key=lambda t: t.cost)
             others = cheaper + [trial for trial in others if trial not in cheaper]
         return [leader, *others][:count]
 
     def affordable(self, trials: Sequence[Trial]) -> list[Trial]:
         return [trial for trial in trials if trial.cost <= self.max_cost]
+
+
+def goal_of(
+    max_ms: float | None, max_instructions: float | None, max_drop: float | None, minutes: float
+) -> Goal:
+    if [max_ms, max_instructions, max_drop].count(None) < 2:
+        raise InputError("Pass only one of --max-ms, --max-instructions and --max-drop.")
+    positive = {"--max-ms": max_ms, "--max-instructions": max_instructions, "--minutes": minutes}
+    for option, value in positive.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{option} is {value:g}. Give a number above zero.")
+    if max_drop is not None and not 0 <= max_drop <= 100:
+        raise InputError(f"--max-drop is {max_drop:g}. Give 0 to 100 points.")
+    limit = max_ms or max_instructions
+    return Goal(limit) if limit else Goal(max_drop=1.0 if max_drop is None else max_drop)
 
 
 def _within(trials: Sequence[Trial], top1: float, margin: float) -> list[Trial]:

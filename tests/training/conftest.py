@@ -1,5 +1,6 @@
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from mobileflower.models.classifier import normalised
 from mobileflower.training.resuming import Checkpoints
 from tests.support import draw_flower
 
+STORED_RUN = Path(__file__).parents[1] / "stored/run-1"
 TINY = "timm:test_efficientnet"
 
 

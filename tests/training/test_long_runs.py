@@ -87,5 +87,5 @@ def test_two_processes_under_torchrun(head_run, photo_folder, tiny, tmp_path):
     assert finished.returncode == 0, finished.stderr
     result = json.loads(finished.stdout)
     assert "in 2 processes" in finished.stderr
-    assert result["validation"]["distilled"]["top1"] >= 0.75
+    assert result["validation"]["distilled"]["top1"] >= 75
     assert (tmp_path / "model.safetensors").exists()

@@ -28,7 +28,7 @@ def changed_since(file, result):
 def test_head_recipe_trains_the_head_alone(head_run, tiny):
     assert changed_since(tiny["weights"], head_run) == {"classifier.weight", "classifier.bias"}
     assert head_run.trainable_parameters == (256 + 1) * 3 < head_run.parameters
-    assert head_run.held_out.top1 >= 0.85
+    assert head_run.held_out.top1 >= 85
     assert {"curves.png", "example.jpg"} <= {file.name for file in head_run.run.iterdir()}
 
 
@@ -39,15 +39,16 @@ def test_a_moved_run_holds_its_photos_and_gives_the_reported_score(head_run, tmp
     assert not {photo.digest() for photo in moved.held_out.photos} & moved.trained_on
     assert len(moved.trained_on) + len(moved.held_out) == 90
     answers = moved.probabilities(load_pixels(moved.held_out.photos, moved.preprocessing))
-    top1 = np.mean(answers.argmax(1) == moved.held_out.labels)
-    assert top1 == pytest.approx(head_run.held_out.top1, abs=0.06)
+    top1 = 100 * np.mean(answers.argmax(1) == moved.held_out.labels)
+    assert top1 == pytest.approx(head_run.held_out.top1, abs=6)
     for text in (tmp_path / "moved").rglob("*.json"):
         assert str(tmp_path.parent) not in text.read_text()
 
 
 def test_a_run_exports_and_passes_the_gate(head_run, tmp_path):
-    result = cli("export", head_run.run, "--target", "tflite", "-o", tmp_path / "out")
-    assert result.exit_code == 0, result.output
+    unseen = draw_class_folders(tmp_path / "unseen", 200, first_seed=1000)
+    report = mobileflower.export(head_run.run, data=unseen, out=tmp_path / "out")
+    assert report.verdict == "passed", report.summary
     assert (tmp_path / "out/labels.txt").read_text().split() == list(CLASSES)
 
 
@@ -102,7 +103,7 @@ def test_a_student_with_no_use_for_labels_learns_from_its_teacher(
         learning_rate=5e-3,
     )
     assert result.teacher == tiny["arch"]
-    assert result.held_out.top1 >= 0.8
+    assert result.held_out.top1 >= 80
 
 
 def test_a_guide_draws_the_students_maps_to_its_own(head_run, photo_folder, tiny, tmp_path):
@@ -134,7 +135,7 @@ def test_named_teacher_and_unlabelled_photos(photo_folder, tiny, tmp_path, monke
     )
     assert result.recipe == "distill"
     assert result.photos["unlabelled"] == 12
-    assert result.validation["teacher"].top1 > 0.6
+    assert result.validation["teacher"].top1 > 60
     assert len(load_run(result.run).trained_on) == 72 + 12
 
 
@@ -151,7 +152,7 @@ def test_two_photos_a_class_are_enough(tiny, tmp_path):
     photos = draw_class_folders(tmp_path / "few", 2)
     result = mobileflower.train(photos, tmp_path / "run", recipe="head", split=(1, 0, 0), **tiny)
     assert result.held_out is None
-    assert result.history[-1].top1 == 1
+    assert result.history[-1].top1 == 100
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,17 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mobileflower
-from mobileflower import GateFailed, MissingError
-from mobileflower.api import tune as api
+from mobileflower import GateFailed
 from mobileflower.models.runs import load_run
 from mobileflower.tuning import search
 from mobileflower.tuning.selection import Goal, Trial
+from tests.devices.conftest import no_outside_phones, rig, running_rig  # noqa: F401
 from tests.support import assert_one_line_error, cli
+from tests.training.conftest import STORED_RUN
 
 trials = st.lists(
     st.builds(
@@ -20,7 +20,7 @@ trials = st.lists(
         st.integers(32, 224),
         st.floats(1, 100),
         st.integers(0, 9),
-        st.floats(0, 1),
+        st.floats(0, 100),
         st.floats(0, 5),
     ),
     min_size=1,
@@ -28,23 +28,17 @@ trials = st.lists(
 )
 
 
-@pytest.fixture(autouse=True)
-def no_phone(monkeypatch):
-    def refuse(choice):
-        raise MissingError("No phone is connected.")
-
-    monkeypatch.setattr("mobileflower.devices.adb.client.choose", refuse)
-
-
 @pytest.fixture
-def options(head_run, tiny, monkeypatch):
-    monkeypatch.setattr(api, "find_qemu", lambda: None)
+def options(tiny, monkeypatch):
     monkeypatch.setattr(search, "_MOST_EPOCHS", 1)
     monkeypatch.setattr(search, "_CALIBRATION_PHOTOS", 6)
-    return {"archs": [tiny["arch"]], "weights": tiny["weights"], "teacher": head_run.run}
+    return {"archs": [tiny["arch"]], "weights": tiny["weights"], "teacher": STORED_RUN}
 
 
-def test_a_killed_search_resumes_and_writes_a_run(photo_folder, options, tmp_path, killed_after):
+def test_a_killed_search_resumes_and_writes_a_run(
+    photo_folder, options, tmp_path, killed_after, monkeypatch
+):
+    monkeypatch.setenv("PATH", "")  # A computer without QEMU.
     options |= {"sizes": [48, 32], "max_drop": 100}
     with killed_after(12):
         mobileflower.tune(photo_folder, tmp_path, **options)
@@ -56,25 +50,24 @@ def test_a_killed_search_resumes_and_writes_a_run(photo_folder, options, tmp_pat
         (size, epochs) for size in (32, 48) for epochs in (0, 1, 2)
     ]
     assert result.chosen.size == load_run(tmp_path).preprocessing.size == 32
-    assert result.held_out.top1 > 0.6
+    assert result.held_out.top1 > 60
+    assert "model.tflite loses" in result.gate
     assert len(json.loads((tmp_path / "tuning.json").read_text())["trials"]) == 6
     assert (tmp_path / "tuning.png").exists()
 
 
-def test_a_phone_times_candidates_and_none_may_fit(photo_folder, options, tmp_path, monkeypatch):
-    phone = SimpleNamespace(info=SimpleNamespace(name="Pixel", serial="abc"))
-    row = SimpleNamespace(timing=SimpleNamespace(typical_ms=2.5))
-    monkeypatch.setattr(api, "open_devices", lambda choice: [phone])
-    monkeypatch.setattr(api, "bench", lambda *_, **__: SimpleNamespace(measurements=[row]))
-    with pytest.raises(GateFailed, match=r"2\.5 milliseconds on one thread of Pixel") as failure:
-        mobileflower.tune(photo_folder, tmp_path, max_ms=2, sizes=[32, 64], **options)
+@pytest.mark.slow
+def test_a_phone_times_candidates_and_none_may_fit(photo_folder, options, tmp_path, rig):  # noqa: F811
+    rig.plug()
+    with pytest.raises(GateFailed, match=r"\d milliseconds on one thread of Rig One") as failure:
+        mobileflower.tune(photo_folder, tmp_path, max_ms=1e-4, sizes=[32, 64], **options)
     assert [trial.size for trial in failure.value.result.trials] == [32]
     assert not list(tmp_path.iterdir())
 
 
 def test_a_time_limit_needs_a_phone(photo_folder, tmp_path):
     result = cli("tune", photo_folder, "--max-ms", 5, "-o", tmp_path)
-    assert_one_line_error(result, 3, "No phone", "--max-instructions")
+    assert_one_line_error(result, 3, "Without a phone", "--max-instructions")
 
 
 @pytest.mark.parametrize(
@@ -93,8 +86,8 @@ def test_bad_options(given, phrase, photo_folder, tmp_path):
 @given(trials, st.floats(0, 10))
 def test_the_cheapest_within_the_drop_is_chosen(trials, drop):
     chosen, best = Goal(max_drop=drop).choose(trials, 100), max(t.top1 for t in trials)
-    assert chosen.top1 >= best - drop / 100 - 1e-6
-    assert all(t.top1 < best - drop / 100 for t in trials if t.cost < chosen.cost)
+    assert chosen.top1 >= best - drop - 1e-6
+    assert all(t.top1 < best - drop for t in trials if t.cost < chosen.cost)
 
 
 @given(trials)
@@ -106,6 +99,6 @@ def test_a_cost_limit_is_never_passed(trials):
 
 
 def test_a_lucky_photo_does_not_decide():
-    lucky, steady = Trial("a", 96, 1, 1, 0.94, 0.3), Trial("b", 96, 1, 9, 0.935, 0.2)
+    lucky, steady = Trial("a", 96, 1, 1, 94, 0.3), Trial("b", 96, 1, 9, 93.5, 0.2)
     assert Goal(max_cost=1).choose([lucky, steady], photos=200) == steady
     assert Goal(max_cost=1).choose([lucky, steady], photos=20_000) == lucky

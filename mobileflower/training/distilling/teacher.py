@@ -21,7 +21,6 @@ from mobileflower.training.features import frozen_features
 from mobileflower.training.hardware import Hardware
 from mobileflower.training.lessons.head import Examples, fit_head
 from mobileflower.training.partition import Partition
-from mobileflower.training.plan import weights_file
 from mobileflower.training.recipes import HEAD, Distillation
 
 # Foundation models are published at up to 518 pixels, which would take hours on a processor.
@@ -50,16 +49,14 @@ class Teacher:
 
 
 def prepare_teacher(
-    settings: Distillation,
-    weights: str | Path | None,
-    parts: Partition,
-    seed: int,
-    hardware: Hardware,
+    settings: Distillation, parts: Partition, seed: int, hardware: Hardware
 ) -> Teacher:
     name = settings.teacher
     is_run = not is_architecture(name)
     classifier = (
-        _from_run(Path(name).expanduser(), parts) if is_run else _named(name, weights, parts)
+        _from_run(Path(name).expanduser(), parts)
+        if is_run
+        else _named(name, settings.weights, parts)
     )
     progress.note(f"Running the teacher, {classifier.arch}, on photos that it hasn't cached.")
     photos = parts.taught + parts.validation.photos
@@ -83,11 +80,11 @@ def labels_of(photos: PhotoSet) -> torch.Tensor:
     return torch.tensor([photo.label for photo in photos.photos], dtype=torch.int64)
 
 
-def _named(arch: str, weights: str | Path | None, parts: Partition) -> Classifier:
+def _named(arch: str, weights: Path | None, parts: Partition) -> Classifier:
     preprocessing = default_preprocessing(arch)
     if arch.startswith("timm:"):
         preprocessing = replace(preprocessing, size=min(preprocessing.size, _LARGEST_SIZE))
-    module = build(arch, len(parts.classes), True, weights_file(weights), preprocessing.size)
+    module = build(arch, len(parts.classes), True, weights, preprocessing.size)
     return Classifier(module, arch, parts.classes, preprocessing)
 
 

@@ -30,4 +30,4 @@ def feature_loss(projected: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
 
 def loss_and_top1(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:
     right = logits.argmax(1) == labels
-    return functional.cross_entropy(logits, labels).item(), right.float().mean().item()
+    return functional.cross_entropy(logits, labels).item(), 100 * right.float().mean().item()

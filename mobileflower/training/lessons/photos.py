@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -103,20 +101,15 @@ class PhotoLesson(Lesson):
         return self
 
     def batches(self, steps: Sequence[Step], random: Generator) -> Iterator[Batch]:
-        *chances, mixing = random.spawn(len(steps) + 1)
-
-        def view(step: Step, row: int, chance: Generator) -> Pixels:
+        def batch(step: Step, chance: Generator) -> Batch:
             size = self._view_size(step.elapsed)
-            return self.augmentation.view(self.decoded[row], size, chance)
+            views = [self.augmentation.view(self.decoded[row], size, chance) for row in step.rows]
+            return Batch(step.rows, *self.augmentation.mixed(np.stack(views), chance))
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            started = (
-                pool.map(partial(view, step), step.rows, chance.spawn(len(step.rows)))
-                for step, chance in zip(steps, chances, strict=True)
-            )
-            # Taking pairs starts the next batch's views before this one is used.
-            for step, (views, _) in zip(steps, pairwise(chain(started, [iter(())])), strict=True):
-                yield Batch(step.rows, *self.augmentation.mixed(np.stack(list(views)), mixing))
+        # Not a DataLoader: its workers are processes, which import the user's script again.
+        threads = torch.get_num_threads()
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(batch, steps, random.spawn(len(steps)), buffersize=threads)
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         def mixed(rows: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,43 @@
+"""How a candidate's cost is measured: on a phone, else under QEMU, else by counting."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mobileflower.devices.choosing import Device, kind_of, open_devices
+from mobileflower.devices.qemu.emulator import find_qemu
+from mobileflower.devices.timing.benchmark import Benchmark, measure
+from mobileflower.errors import InputError, MissingError
+from mobileflower.models.classifier import Classifier
+from mobileflower.scoring.cost import cost_of_classifier
+
+
+@dataclass(frozen=True)
+class Meter:
+    unit: str
+    device: Device | None = None
+
+    def cost(self, model: Classifier, int8_file: Path) -> float:
+        if self.device is None:
+            return cost_of_classifier(model).macs
+        (row,) = measure(Benchmark([int8_file], threads=[1]), self.device)
+        return round(row.timing.typical_ms, 3) if row.timing else float(row.instructions or 0)
+
+
+def choose_meter(device: str | None, needs_phone: bool, needs_qemu: bool) -> Meter:
+    kind = kind_of(device)
+    if kind == "host" or device == "all" or (needs_phone and kind != "phone"):
+        raise InputError(f"tune can't use --device {device} here. Give one phone's serial.")
+    if needs_qemu and device and kind != "emulated":
+        raise InputError("Instructions are counted under QEMU. Leave out --device.")
+    if kind == "phone" and not needs_qemu:
+        try:
+            (phone,) = open_devices(device)
+            return Meter(f"milliseconds on one thread of {phone.info.name}", phone)
+        except MissingError as error:
+            if needs_phone or device:
+                cause = str(error).partition(" Without a phone")[0]
+                raise MissingError(f"{cause} Without a phone, use --max-instructions.") from error
+    if not (find_qemu() or needs_qemu or device):
+        return Meter("multiply-adds")
+    (emulator,) = open_devices(device or "emulated")
+    return Meter(f"instructions on {emulator.info.name}", emulator)
