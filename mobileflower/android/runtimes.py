@@ -4,8 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from packaging.version import Version
+
 from mobileflower.android.gradle.catalogue import Library
 from mobileflower.formats.registry import FORMATS
+
+_EXECUTORCH = FORMATS["executorch"].version
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,10 @@ RUNTIMES = {
     # A .pte is only sure to load on the release that wrote it.
     "executorch": AndroidRuntime(
         "ExecuTorch",
-        Library("org.pytorch:executorch-android", FORMATS["executorch"].version),
+        Library("org.pytorch:executorch-android", _EXECUTORCH),
         min_sdk=23,
         engine="ExecuTorchEngine",
-        suits=lambda version: version[:2] >= (1, 7),
+        suits=lambda version: version[:2] >= Version(_EXECUTORCH).release[:2],
         needs="is sure to load this .pte",
         rivals=("org.pytorch:executorch-android-",),
         keep_rules="executorch-rules.pro",

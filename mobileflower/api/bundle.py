@@ -5,10 +5,10 @@ from pathlib import Path
 
 from mobileflower.android.bundle.app_module import AppModule, Language, find_module
 from mobileflower.android.bundle.changes import Action, Changes, Step
-from mobileflower.android.bundle.generated import plan_removal_of_others
+from mobileflower.android.bundle.generated import remove_others
 from mobileflower.android.bundle.model_assets import ModelAssets, descriptor_path
 from mobileflower.android.bundle.sources import Sources, model_name
-from mobileflower.android.gradle.edits import plan_gradle
+from mobileflower.android.gradle.edits import edit_gradle
 from mobileflower.android.runtimes import RUNTIMES
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import ExportFolder, open_export
@@ -61,27 +61,26 @@ def bundle(
     sources = Sources(module, assets)
 
     # The order is the order of writing: nothing comes before what it refers to.
-    plan = Changes(module.build.root)
-    plan_gradle(plan, module.build, RUNTIMES[assets.target], export.files[assets.target].suffix)
-    assets.plan_model(plan, module.main.assets)
-    sources.plan_wrapper(plan)
-    assets.plan_references(plan, module.test.assets)
-    sources.plan_test(plan)
+    changes = Changes(module.build.root)
+    edit_gradle(changes, module.build, RUNTIMES[assets.target], export.files[assets.target].suffix)
+    assets.add_model(changes, module.main.assets)
+    assets.add_references(changes, module.test.assets)
+    sources.add_to(changes)
     for source_set in (module.main, module.test):
-        plan_removal_of_others(plan, source_set.assets / assets.folder)
+        remove_others(changes, source_set.assets / assets.folder)
     if not dry_run:
-        plan.apply()
+        changes.apply()
     return Bundled(
-        root=plan.root,
+        root=changes.root,
         module=module.build.folder,
         language=module.language,
         target=assets.target,
         classifier=f"{module.package}.{sources.classifier}",
         usage=sources.usage(),
-        files=[BundledFile(plan.name(change.path), change.action) for change in plan.changes],
-        steps=plan.steps,
+        files=[BundledFile(changes.name(change.path), change.action) for change in changes.files],
+        steps=changes.steps,
         dry_run=dry_run,
-        diff=plan.diff() if dry_run else None,
+        diff=changes.diff() if dry_run else None,
     )
 
 

@@ -2,12 +2,12 @@
 
 import zipfile
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from mobileflower.formats import flatc
 from mobileflower.formats.tflite.builder import Flatbuffer, add_buffer, serialise
-from mobileflower.formats.tflite.metadata import _pack
+from mobileflower.formats.tflite.metadata import SCHEMA
 
 MEDIAPIPE, TASK, ML_KIT, STUDIO = LIBRARIES = (
     "MediaPipe Tasks",
@@ -82,12 +82,12 @@ def write_model(
         code = schema.BuiltinOperator.CUSTOM
         file.model.operatorCodes[-1] = schema.OperatorCodeT(code, custom, 1, code)
     if metadata:
-        normalisation = {0: 1, 1: {0: np.float32(mean), 1: np.float32(std)}}
-        image = {3: {0: 2, 1: {0: 1}}, 4: [normalisation], **({0: name} if name else {})}
-        described = {3: [{2: [image], 3: [{0: "scores", 6: [{0: "labels.txt", 2: 2}]}]}]}
-        builder = flatbuffers.Builder()
-        builder.Finish(_pack(builder, described), file_identifier=identifier)
-        buffer = add_buffer(file.model, bytes(builder.Output()))
+        step = {"options_type": "Normalisation", "options": {"mean": mean, "std": std}}
+        content = {"properties_type": "Image", "properties": {"colours": "Rgb"}}
+        image = {"content": content, "steps": [step], **({"name": name} if name else {})}
+        answer = {"name": "scores", "files": [{"name": "labels.txt", "kind": "AxisLabels"}]}
+        table = flatc.encode({"subgraphs": [{"inputs": [image], "outputs": [answer]}]}, SCHEMA)
+        buffer = add_buffer(file.model, table[:4] + identifier + table[8:])
         file.model.metadata = [schema.MetadataT("TFLITE_METADATA", buffer)]
     path.write_bytes(serialise(file.model))
     if metadata and labels:

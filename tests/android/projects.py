@@ -1,5 +1,7 @@
 """Small Gradle projects, laid out in the ways that real ones are."""
 
+from mobileflower.android.bundle.generated import stamped
+
 SETTINGS = {"settings.gradle": "include ':app'\n"}
 
 KOTLIN_CATALOGUE = {
@@ -179,3 +181,14 @@ def write(root, files):
 def snapshot(root):
     files = (path for path in root.rglob("*") if path.is_file())
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
+
+
+def rename_package(root, namespace):
+    """Move a stored app out of `org.example.app`, so that several can be compiled at once."""
+    for name, content in snapshot(root).items():
+        (root / name).unlink()
+        if name.endswith((".kt", ".java", ".gradle")):
+            content = content.replace(b"org.example.app", namespace.encode())
+            if content.startswith(b"// Generated"):
+                content = stamped(root / name, content.decode().partition("\n")[2])
+        write(root, {name.replace("org/example/app", namespace.replace(".", "/")): content})

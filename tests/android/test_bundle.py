@@ -78,13 +78,13 @@ def test_photos_go_only_into_the_test_and_carry_no_metadata(app, export_folder):
 def test_only_thin_files_know_android(app, export_folder):
     mobileflower.bundle(export_folder, app)
     for name in ("PixelSource", "PixelResizer", "PixelClassifier", "Prediction", "Engine"):
-        assert "android." not in (app / CODE / f"{name}.kt").read_text()
+        assert "android." not in next((app / CODE).glob(f"{name}.*")).read_text()
 
 
 def test_a_new_export_replaces_the_model_and_keeps_edits(app, export_folder, odd_export):
     mobileflower.bundle(export_folder, app)
     [labels] = (app / ASSETS).rglob("labels-*.txt")
-    edited = [app / CODE / "ModelClassifier.kt", app / CODE / "PixelResizer.kt", labels]
+    edited = [app / CODE / "ModelClassifier.kt", app / CODE / "PixelResizer.java", labels]
     mine = {path: append(path, "// mine\n") for path in (*edited, app / "app/build.gradle.kts")}
     mine[labels.with_name("notes.txt")] = b"mine"
     labels.with_name("notes.txt").write_bytes(b"mine")
@@ -97,11 +97,10 @@ def test_a_new_export_replaces_the_model_and_keeps_edits(app, export_folder, odd
     assert ["no longer used" in step.reason for step in result.steps] == [True]
 
 
-def test_a_file_of_the_users_own_is_kept_and_compared(app, export_folder):
-    projects.write(app, {f"{CODE}/Engine.kt": "interface Mine\n"})
-    [step] = mobileflower.bundle(export_folder, app).steps
-    assert (app / CODE / "Engine.kt").read_text() == "interface Mine\n"
-    assert {"-interface Mine", "+interface Engine : Closeable {"} <= set(step.lines)
+def test_a_file_of_the_users_own_is_kept(app, export_folder):
+    before = snapshot(projects.write(app, {f"{CODE}/Engine.kt": "interface Mine\n"}))
+    assert_one_line_error(cli("bundle", export_folder, "--app", app), 2, "Engine.kt", "your edits")
+    assert snapshot(app) == before
 
 
 @pytest.mark.parametrize(
@@ -134,7 +133,7 @@ def test_several_models_share_an_app_and_each_keeps_its_target(app, export_folde
 def test_a_full_disk_changes_nothing(app, export_folder, monkeypatch):
     def write_bytes(path, content):
         real(path, content[:10])
-        if path.name.startswith(".expected"):
+        if path.suffix == ".tflite":
             raise OSError(errno.ENOSPC, "No space left on device")
 
     before, real = (snapshot(app), set(app.rglob("*"))), Path.write_bytes

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mobileflower import InputError
 from mobileflower.android.bundle.app_module import find_module
 from mobileflower.android.bundle.changes import Changes
-from mobileflower.android.gradle.edits import plan_gradle
+from mobileflower.android.gradle.edits import edit_gradle
 from mobileflower.android.gradle.script import GradleScript
 from mobileflower.android.runtimes import RUNTIMES, version_numbers
 from mobileflower.formats.registry import FORMATS
@@ -30,10 +30,10 @@ LAYOUTS = [
 
 def edit(app, target="tflite"):
     build = find_module(app, None, None).build
-    plan = Changes(build.root)
-    plan_gradle(plan, build, RUNTIMES[target], FORMATS[target].suffix)
-    plan.apply()
-    return GradleScript.read(build.file), plan.steps
+    changes = Changes(build.root)
+    edit_gradle(changes, build, RUNTIMES[target], FORMATS[target].suffix)
+    changes.apply()
+    return GradleScript.read(build.file), changes.steps
 
 
 def keeps_every_line(before, after):

@@ -3,51 +3,43 @@
 The stand-in runtimes there pass each input back to this process, which runs the real runtime.
 """
 
-import os
 import shutil
 import subprocess
 from base64 import b64decode
 from functools import cache
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
 from PIL import Image
-from platformdirs import user_cache_path
 
 import mobileflower
 from mobileflower.data.photos.colour import flattened
 from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.formats.registry import open_exported
 from tests import support
-from tests.android import projects
+from tests.android import projects, toolchain
 
 pytestmark = pytest.mark.slow
 
 JVM = Path(__file__).with_name("jvm")
 PHOTOS = Path(find_spec("sklearn").origin).parent / "datasets" / "images"
-QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+STORED = Path(__file__).with_name("apps-1.zip")
+"""An app in each language as release 0.1 left it, with two models and the calls in its docs."""
+FIRST_RELEASE = list(product(("kotlin", "java"), ("Nothing", "PixelResizer", "FlowersClassifier")))
 PROJECTS = {"kotlin": projects.KOTLIN_CATALOGUE, "java": projects.GROOVY_JAVA}
 ROTATIONS = (0, 90, 180, 270)
 
 
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def kotlin_home():
-    if found := shutil.which("kotlinc"):
-        return Path(found).resolve().parents[1]
-    home = user_cache_path("mobileflower-tests") / "kotlin" / "libexec" / "kotlin"
-    assert home.is_dir(), "Put kotlinc on PATH, or run .ci/install-app."
-    return home
-
-
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory, export_folder, odd_export):
-    """An app in each language, with three models. Gives the class path and the bundles."""
+    """An app in each language, with three models. Gives the class path and the bundles.
+
+    Apps from the first release, edited and not, must compile too once they are bundled into.
+    """
     work = tmp_path_factory.mktemp("jvm")
     bundles = {}
     for language, files in PROJECTS.items():
@@ -59,16 +51,17 @@ def compiled(tmp_path_factory, export_folder, odd_export):
         driver = f"package {package};\n{(JVM / 'Driver.java').read_text()}"
         (app / "Driver.java").write_text(driver)
 
-    classes, kotlin = work / "classes", kotlin_home()
-    class_path = f"{classes}{os.pathsep}{kotlin / 'lib' / 'kotlin-stdlib.jar'}"
-    javac = ["javac", *(f"-J{flag}" for flag in QUICK_START), "--release", "8", "-Xlint:-options"]
-    run(*javac, "-d", classes, *(JVM / "api").rglob("*.java"))
-    sources = [*(JVM / "api").rglob("*.kt"), *work.rglob("*.kt")]
-    options = ["-Werror", "-jvm-target", "1.8", "-cp", classes, "-d", classes]
-    environment = {**os.environ, "JAVA_OPTS": " ".join([*QUICK_START, "-Xmx1g"])}
-    run(kotlin / "bin" / "kotlinc", *options, *sources, env=environment)
-    run(*javac, "-Werror", "-cp", class_path, "-d", classes, *work.rglob("*.java"))
-    return class_path, bundles
+    for language, edited in FIRST_RELEASE:
+        app = work / f"first {language} {edited}"
+        namespace = f"first.{language}.{edited.lower()}"
+        ZipFile(STORED).extractall(app)
+        projects.rename_package(app / language, namespace)
+        shutil.rmtree(app / ("java" if language == "kotlin" else "kotlin"))
+        for file in app.rglob(f"{edited}.*"):
+            file.write_text(file.read_text() + "// mine\n")
+        mobileflower.bundle(odd_export, app, name="flowers")
+        mobileflower.bundle(export_folder, app, name="later")
+    return toolchain.compile_all(work, JVM / "api"), bundles
 
 
 class App:
@@ -120,7 +113,7 @@ def app(request, compiled, tmp_path_factory):
     bundled, temporary = bundles[request.param], tmp_path_factory.mktemp("device")
     assert bundled.language == request.param
     driver = f"{bundled.classifier.rpartition('.')[0]}.Driver"
-    command = ["java", *QUICK_START, f"-Djava.io.tmpdir={temporary}", "-cp", class_path, driver]
+    command = [*toolchain.java(), f"-Djava.io.tmpdir={temporary}", "-cp", class_path, driver]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=bundled.module, **pipes) as process:
         yield App(process, bundled.module, temporary)

@@ -10,8 +10,10 @@ from mobileflower.android.gradle.script import read_text
 from mobileflower.errors import InputError
 
 Language = Literal["kotlin", "java"]
+SUFFIXES: dict[Language, str] = {"kotlin": ".kt", "java": ".java"}
 
 _MAX_DEPTH = 4
+_ANDROID_NAMES = {"androidMain": "main", "androidInstrumentedTest": "androidTest"}
 _NOT_MODULES = {"build", "buildSrc", "build-logic", "ios", "node_modules", "Pods", "src"}
 _PACKAGE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
 _KOTLIN_PLUGIN = re.compile(r"kotlin[.-](?:android|multiplatform)$")
@@ -20,7 +22,9 @@ _KOTLIN_PLUGIN = re.compile(r"kotlin[.-](?:android|multiplatform)$")
 @dataclass(frozen=True)
 class SourceSet:
     code: Path
-    """The folder that package folders go in."""
+    """The folder that package folders go in, for the module's language."""
+    java: Path
+    """The same for Java, which Gradle doesn't compile from a `kotlin` folder."""
     assets: Path
 
 
@@ -36,15 +40,16 @@ class AppModule:
     def package(self) -> str:
         return f"{self.namespace}.mobileflower"
 
-    def package_folder(self, sources: SourceSet) -> Path:
-        return sources.code.joinpath(*self.package.split("."))
+    def source_file(self, sources: SourceSet, name: str, language: Language) -> Path:
+        folder = sources.java if language == "java" else sources.code
+        return folder.joinpath(*self.package.split("."), f"{name}{SUFFIXES[language]}")
 
 
 def find_module(app: Path, namespace: str | None, language: Language | None) -> AppModule:
     """The module at `app` or, if that is a project, its app."""
     build = _find_build(app)
     multiplatform = (build.folder / "src" / "androidMain").is_dir()
-    names = ("androidMain", "androidInstrumentedTest") if multiplatform else ("main", "androidTest")
+    names = list(_ANDROID_NAMES if multiplatform else _ANDROID_NAMES.values())
     namespace = _namespace(build, names[0], namespace)
     package = Path(*namespace.split("."), "mobileflower")
     language = _language(build, _code_folders(build, names[0]), package, language)
@@ -115,10 +120,9 @@ def _namespace(build: GradleBuild, main: str, given: str | None) -> str:
 def _language(
     build: GradleBuild, folders: list[Path], package: Path, given: Language | None
 ) -> Language:
-    suffixes: dict[Language, str] = {"kotlin": "kt", "java": "java"}
-    for language, suffix in suffixes.items():
+    for language, suffix in SUFFIXES.items():
         for folder in folders:
-            if (folder / package / f"PixelResizer.{suffix}").is_file():
+            if (folder / package / f"PixelSource{suffix}").is_file():
                 if given in (None, language):
                     return language
                 raise InputError(
@@ -136,14 +140,18 @@ def _source_set(build: GradleBuild, name: str, package: Path, language: Language
     folders = _code_folders(build, name)
     if language == "java":
         folders = folders[:1]
-    elif name.startswith("android") and name != "androidTest":
+    elif name in _ANDROID_NAMES:
         folders = folders[::-1]
     choices = (
-        *(folder for folder in folders if (folder / package).is_dir()),
+        *(folder for folder in folders if any((folder / package).glob("*.kt"))),
         *(folder for folder in reversed(folders) if folder.is_dir()),
         folders[0],
     )
-    return SourceSet(choices[0], _folder(build, name, "assets"))
+    # In a multiplatform module, Java is still the Android plugin's, under that plugin's names.
+    java = _folder(build, _ANDROID_NAMES.get(name, name), "java")
+    return SourceSet(
+        choices[0], choices[0] if language == "java" else java, _folder(build, name, "assets")
+    )
 
 
 def _code_folders(build: GradleBuild, name: str) -> list[Path]:

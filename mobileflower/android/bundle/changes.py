@@ -1,7 +1,7 @@
 """The changes that a bundle makes to an app: gathered first, then shown or applied.
 
 Every new content is written beside its file before any file changes, so a full disk changes
-nothing. The files are then renamed into place in the order planned, each after the files that it
+nothing. The files are then renamed into place in the order given, each after the files that it
 refers to, so the app is whole wherever a kill falls.
 """
 
@@ -9,17 +9,17 @@ import difflib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from mobileflower.errors import InputError
+from mobileflower.folders import replacing
 
 Action = Literal["added", "changed", "removed", "unchanged", "kept"]
 """A kept file is a generated one that the user has edited."""
 
-_STAGED = ".mobileflower-incoming"
 _BINARY = (".png", ".pte", ".tflite")
 
 
@@ -41,19 +41,19 @@ class Step:
 @dataclass
 class Changes:
     root: Path
-    changes: list[Change] = field(default_factory=list)
+    files: list[Change] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
 
     def write(self, path: Path, content: bytes) -> None:
         if not path.exists():
-            self.changes.append(Change(path, "added", content))
+            self.files.append(Change(path, "added", content))
         elif path.read_bytes() != content:
-            self.changes.append(Change(path, "changed", content))
+            self.files.append(Change(path, "changed", content))
         else:
             self.record(path, "unchanged")
 
     def record(self, path: Path, action: Literal["removed", "unchanged", "kept"]) -> None:
-        self.changes.append(Change(path, action))
+        self.files.append(Change(path, action))
 
     def ask(self, reason: str, *lines: str) -> None:
         self.steps.append(Step(reason, lines))
@@ -62,35 +62,37 @@ class Changes:
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def diff(self) -> str:
-        return "".join(f"{line}\n" for change in self.changes for line in self._diff(change))
+        return "".join(f"{line}\n" for change in self.files for line in self._diff(change))
 
     def apply(self) -> None:
         writes = {
             change.path.resolve(): change.content
-            for change in self.changes
+            for change in self.files
             if change.action in ("added", "changed")
         }
         new_folders = {folder for path in writes for folder in path.parents if not folder.exists()}
         try:
-            for path, content in writes.items():
-                _stage(path, content)
-            for path in writes:
-                _staged(path).replace(path)
-            for path in (change.path for change in self.changes if change.action == "removed"):
+            # A kill leaves hidden drafts, which Gradle ignores.
+            for folder in {change.path.resolve().parent for change in self.files}:
+                for path in folder.glob(".mobileflower-draft-*"):
+                    shutil.rmtree(path)
+            # The stack renames last in, first out.
+            with ExitStack() as drafts:
+                for path, content in reversed(writes.items()):
+                    draft = drafts.enter_context(replacing(path))
+                    draft.write_bytes(content)
+                    if path.exists():
+                        shutil.copymode(path, draft)
+            for path in (change.path for change in self.files if change.action == "removed"):
                 path.unlink()
         except OSError as error:
-            raise InputError(
-                f"Can't write {path}: {error.strerror}. Mend that, then bundle again."
-            ) from error
-        finally:
-            # A kill leaves staged files, which Gradle ignores, for the next run to clear.
-            for folder in {change.path.resolve().parent for change in self.changes}:
-                with suppress(OSError):
-                    for leftover in folder.glob(f".*{_STAGED}"):
-                        leftover.unlink()
             for folder in sorted(new_folders, reverse=True):
                 with suppress(OSError):
                     folder.rmdir()
+            raise InputError(
+                f"Can't write {error.filename2 or path}: {error.strerror}. Mend that, then bundle "
+                "again."
+            ) from error
 
     def _diff(self, change: Change) -> Iterator[str]:
         name = self.name(change.path)
@@ -108,14 +110,3 @@ class Changes:
 def diff_lines(before: bytes, after: bytes, old: str, new: str) -> Iterator[str]:
     texts = ([line.decode(errors="replace") for line in t.splitlines()] for t in (before, after))
     return difflib.unified_diff(next(texts), next(texts), old, new, lineterm="")
-
-
-def _stage(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    _staged(path).write_bytes(content)
-    if path.exists():
-        shutil.copymode(path, _staged(path))
-
-
-def _staged(path: Path) -> Path:
-    return path.with_name(f".{path.name}{_STAGED}")

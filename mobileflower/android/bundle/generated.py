@@ -43,47 +43,55 @@ def is_outdated(path: Path, text: str) -> bool:
     return not stamp or stamp[1].decode() != _checksum(text.encode())
 
 
-def plan_text(plan: Changes, path: Path, text: str) -> None:
+def add_text(changes: Changes, path: Path, text: str) -> None:
     if is_edited(path):
-        plan.record(path, "kept")
-        if is_outdated(path, text):
-            plan.ask(
-                f"{plan.name(path)} has your edits, so it wasn't updated. Take what you need from "
-                "this diff, with its first line, or delete the file and bundle again.",
-                *diff_lines(_read(path), stamped(path, text), "yours", "generated"),
-            )
+        keep_edited(changes, path, text)
     elif is_outdated(path, text):
-        plan.write(path, stamped(path, text))
+        changes.write(path, stamped(path, text))
     else:
-        plan.record(path, "unchanged")
+        changes.record(path, "unchanged")
 
 
-def plan_data(plan: Changes, path: Path, content: bytes) -> None:
+def keep_edited(changes: Changes, path: Path, text: str) -> None:
+    changes.record(path, "kept")
+    if is_outdated(path, text):
+        changes.ask(
+            f"{changes.name(path)} has your edits, so it wasn't updated. Move it aside, bundle "
+            "again, then put your edits back. This is how it differs:",
+            *diff_lines(_read(path), stamped(path, text), "yours", "generated"),
+        )
+
+
+def add_data(changes: Changes, path: Path, content: bytes) -> None:
     if not path.exists():
-        plan.write(path, content)
+        changes.write(path, content)
     elif not is_edited(path):
-        plan.record(path, "unchanged")
+        changes.record(path, "unchanged")
     else:
-        plan.record(path, "kept")
+        changes.record(path, "kept")
         if path.suffix not in _TEXT:
-            plan.ask(f"{plan.name(path)} has changed. To restore it, delete it and bundle again.")
+            changes.ask(
+                f"{changes.name(path)} has changed. To restore it, delete it and bundle again."
+            )
 
 
-def plan_removal_of_others(plan: Changes, folder: Path) -> None:
+def remove_others(changes: Changes, folder: Path) -> None:
     """Remove what an earlier bundle left in `folder`, which belongs to one model."""
-    planned = {change.path for change in plan.changes}
+    wanted = {change.path for change in changes.files}
     # Descriptors go first, so that none outlives a file that it names.
     for path in sorted(folder.glob("*"), key=lambda path: (path.suffix != ".properties", path)):
         ours = _DATA_NAME.fullmatch(path.name) or (
             path.suffix == ".properties" and _STAMP.search(_read(path))
         )
-        if path in planned or not ours:
+        if path in wanted or not ours:
             continue
         if is_edited(path):
-            plan.record(path, "kept")
-            plan.ask(f"{plan.name(path)} has your edits but is no longer used. Move or delete it.")
+            changes.record(path, "kept")
+            changes.ask(
+                f"{changes.name(path)} has your edits but is no longer used. Move or delete it."
+            )
         else:
-            plan.record(path, "removed")
+            changes.record(path, "removed")
 
 
 def _read(path: Path) -> bytes:

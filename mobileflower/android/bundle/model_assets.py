@@ -10,11 +10,11 @@ from PIL import Image
 
 from mobileflower.android.bundle.changes import Changes
 from mobileflower.android.bundle.generated import (
+    add_data,
+    add_text,
     data_name,
     is_edited,
     is_outdated,
-    plan_data,
-    plan_text,
 )
 from mobileflower.data.photos.decoding import open_photo
 from mobileflower.data.splits import balanced_sample
@@ -44,7 +44,7 @@ class ModelAssets:
     def references(self) -> str:
         return f"{self.folder}/expected.properties"
 
-    def plan_model(self, plan: Changes, assets: Path) -> None:
+    def add_model(self, changes: Changes, assets: Path) -> None:
         model, content = self._model()
         listed = "".join(f"{label}\n" for label in self.export.labels).encode()
         labels = f"{self.folder}/{data_name('labels', '.txt', listed)}"
@@ -56,18 +56,18 @@ class ModelAssets:
             size=preprocessing.size,
             resize=preprocessing.resize,
         )
-        refuse_to_strand(plan, assets / self.descriptor, facts)
-        plan_data(plan, assets / model, content)
-        plan_data(plan, assets / labels, listed)
-        plan_text(plan, assets / self.descriptor, facts)
+        refuse_to_strand(changes, assets / self.descriptor, facts)
+        add_data(changes, assets / model, content)
+        add_data(changes, assets / labels, listed)
+        add_text(changes, assets / self.descriptor, facts)
 
-    def plan_references(self, plan: Changes, assets: Path) -> None:
+    def add_references(self, changes: Changes, assets: Path) -> None:
         heading = _properties(model=self._model()[0])
         index = assets / self.references
         # Outputs and PNG bytes vary a little between machines, so a model's references stand.
         if (photos := _photos_if_current(index, heading)) is not None:
             for path in (*photos, index):
-                plan.record(path, "kept" if is_edited(path) else "unchanged")
+                changes.record(path, "kept" if is_edited(path) else "unchanged")
             return
         sample = balanced_sample(self.export.photos, _CANDIDATES).photos
         size = self.export.preprocessing.size
@@ -82,12 +82,12 @@ class ModelAssets:
             rotation = number % 4 * 90
             encoded = _png(upright[position].rotate(rotation, expand=True))
             photo = f"{self.folder}/{data_name('photo', '.png', encoded)}"
-            plan_data(plan, assets / photo, encoded)
+            add_data(changes, assets / photo, encoded)
             cases[f"{number}.photo"] = photo
             cases[f"{number}.rotation"] = rotation
             cases[f"{number}.pixels"] = zlib.crc32(pixels[position].tobytes())
             cases[f"{number}.scores"] = " ".join(f"{score:.4f}" for score in scores[position])
-        plan_text(plan, index, heading + _properties(**cases))
+        add_text(changes, index, heading + _properties(**cases))
 
     def _model(self) -> tuple[str, bytes]:
         file = self.export.files[self.target]
@@ -103,11 +103,11 @@ def descriptor_path(name: str, target: str) -> str:
     return f"{assets_folder(name)}/{target}.properties"
 
 
-def refuse_to_strand(plan: Changes, path: Path, text: str) -> None:
+def refuse_to_strand(changes: Changes, path: Path, text: str) -> None:
     """Stop if keeping the user's edits to `path` would leave the app on the earlier model."""
     if is_edited(path) and is_outdated(path, text):
         raise InputError(
-            f"{plan.name(path)} has your edits, and must change for the app to use this model. "
+            f"{changes.name(path)} has your edits, and must change for the app to use this model. "
             "Move it aside, bundle again, then put your edits back."
         )
 

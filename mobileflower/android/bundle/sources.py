@@ -7,14 +7,14 @@ from pathlib import Path
 
 from jinja2 import StrictUndefined, Template
 
-from mobileflower.android.bundle.app_module import AppModule, SourceSet
+from mobileflower.android.bundle.app_module import SUFFIXES, AppModule, Language, SourceSet
 from mobileflower.android.bundle.changes import Changes
-from mobileflower.android.bundle.generated import plan_text
+from mobileflower.android.bundle.generated import add_text, is_edited, is_outdated, keep_edited
 from mobileflower.android.bundle.model_assets import ModelAssets, refuse_to_strand
 from mobileflower.android.runtimes import RUNTIMES
 from mobileflower.errors import InputError
 
-# Each comes after the classes that it uses, so that the app compiles wherever a kill falls.
+# Each comes after the classes that it uses.
 _SHARED = (
     "PixelSource",
     "PixelResizer",
@@ -25,6 +25,8 @@ _SHARED = (
     "BitmapSource",
     "BitmapClassifier",
 )
+# What Kotlin code implements, takes apart or calls with named arguments. The rest is Java.
+_FACADE = ("PixelSource", "Prediction", "BitmapClassifier", "Classifier")
 _TOLERANCE = 0.1
 # Those that Java allows in a package name, as in India's `in.example.app`.
 _KOTLIN_KEYWORDS = re.compile(r"\b(as|fun|in|is|object|typealias|typeof|val|var|when)\b")
@@ -45,6 +47,29 @@ def model_name(given: str) -> str:
 
 
 @dataclass(frozen=True)
+class _Source:
+    path: Path
+    text: str
+    held: Path | None
+    """The app's file for this class now. A class that is Java here may be Kotlin there."""
+
+    @property
+    def resists(self) -> bool:
+        return bool(self.held and is_edited(self.held) and is_outdated(self.held, self.text))
+
+    def add_to(self, changes: Changes) -> None:
+        if self.held and is_edited(self.held):
+            keep_edited(changes, self.held, self.text)
+            return
+        add_text(changes, self.path, self.text)
+        if self.held and self.held != self.path:
+            changes.record(self.held, "removed")
+
+    def refuse(self, changes: Changes) -> None:
+        refuse_to_strand(changes, self.held or self.path, self.text)
+
+
+@dataclass(frozen=True)
 class Sources:
     module: AppModule
     assets: ModelAssets
@@ -53,48 +78,56 @@ class Sources:
     def classifier(self) -> str:
         return _classifier(self.assets.name)
 
-    def plan_wrapper(self, plan: Changes) -> None:
-        for name in (*_SHARED, RUNTIMES[self.assets.target].engine):
-            plan_text(plan, self._path(self.module.main, name), self._render(name))
-        path, text = self._path(self.module.main, self.classifier), self._render("Classifier")
-        if path.is_file() and self.assets.descriptor.encode() not in path.read_bytes():
-            refuse_to_strand(plan, path, text)
-        plan_text(plan, path, text)
-
-    def plan_test(self, plan: Changes) -> None:
-        path = self._path(self.module.test, f"{self.classifier}Test")
-        plan_text(plan, path, self._render("ClassifierTest"))
+    def add_to(self, changes: Changes) -> None:
+        main, engine = self.module.main, RUNTIMES[self.assets.target].engine
+        others = (runtime.engine for runtime in RUNTIMES.values() if runtime.engine != engine)
+        names = (*_SHARED, engine, *(name for name in others if self._source(main, name).held))
+        shared = [self._source(main, name) for name in names]
+        # The shared classes call each other, so they are updated together or not at all.
+        if blocking := [source for source in shared if source.resists]:
+            if not all(source.held for source in shared):
+                blocking[0].refuse(changes)
+            for source in blocking:
+                source.add_to(changes)
+        else:
+            for source in shared:
+                source.add_to(changes)
+        own = self._source(main, self.classifier, "Classifier")
+        if (
+            own.held
+            and own.resists
+            and self.assets.descriptor.encode() not in own.held.read_bytes()
+        ):
+            own.refuse(changes)
+        own.add_to(changes)
+        if not blocking:
+            test = self._source(self.module.test, f"{self.classifier}Test", "ClassifierTest")
+            test.add_to(changes)
 
     def usage(self) -> tuple[str, ...]:
         if self.module.language == "java":
             return (
-                f"import {self._package}.{self.classifier};",
+                f"import {self._package(self.module.language)}.{self.classifier};",
                 f"{self.classifier} classifier = new {self.classifier}(context);",
                 "String best = classifier.classify(bitmap).get(0).getLabel();",
             )
         return (
-            f"import {self._package}.{self.classifier}",
+            f"import {self._package(self.module.language)}.{self.classifier}",
             f"val classifier = {self.classifier}(context)",
             "val best = classifier.classify(bitmap).first().label",
         )
 
-    @property
-    def _suffix(self) -> str:
-        return ".kt" if self.module.language == "kotlin" else ".java"
-
-    @property
-    def _package(self) -> str:
+    def _package(self, language: Language) -> str:
         package = self.module.package
-        return _KOTLIN_KEYWORDS.sub(r"`\1`", package) if self._suffix == ".kt" else package
+        return _KOTLIN_KEYWORDS.sub(r"`\1`", package) if language == "kotlin" else package
 
-    def _path(self, sources: SourceSet, name: str) -> Path:
-        return self.module.package_folder(sources) / f"{name}{self._suffix}"
-
-    def _render(self, name: str) -> str:
-        file = files("mobileflower_android_assets") / self.module.language
-        source = (file / f"{name}{self._suffix}.jinja").read_text("utf-8")
-        return Template(source, undefined=StrictUndefined, keep_trailing_newline=True).render(
-            package=self._package,
+    def _source(self, sources: SourceSet, name: str, template: str | None = None) -> _Source:
+        template = template or name
+        language = self.module.language if template in _FACADE else "java"
+        file = files("mobileflower_android_assets") / language
+        source = (file / f"{template}{SUFFIXES[language]}.jinja").read_text("utf-8")
+        text = Template(source, undefined=StrictUndefined, keep_trailing_newline=True).render(
+            package=self._package(language),
             name=self.assets.name,
             classifier=self.classifier,
             engine=RUNTIMES[self.assets.target].engine,
@@ -102,6 +135,9 @@ class Sources:
             references=self.assets.references,
             tolerance=_TOLERANCE,
         )
+        path = self.module.source_file(sources, name, language)
+        places = (self.module.source_file(sources, name, "kotlin"), path)
+        return _Source(path, text, next((place for place in places if place.is_file()), None))
 
 
 def _classifier(name: str) -> str:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from itertools import groupby
 
 from mobileflower.android.bundle.changes import Changes
-from mobileflower.android.bundle.generated import plan_text
+from mobileflower.android.bundle.generated import add_text
 from mobileflower.android.gradle.build import GradleBuild
 from mobileflower.android.gradle.catalogue import Library
 from mobileflower.android.gradle.script import as_bytes, nested, read_text
@@ -20,24 +20,24 @@ Addition = tuple[tuple[str, ...], str]
 """The path of a block, and a line for it."""
 
 
-def plan_gradle(plan: Changes, build: GradleBuild, runtime: AndroidRuntime, suffix: str) -> None:
-    _check_min_sdk(plan, build, runtime)
-    settings = _no_compress(build, suffix) + _keep_rules(plan, build, runtime) + _runner(build)
-    libraries = _runtime_library(plan, build, runtime) + _test_library(build)
+def edit_gradle(changes: Changes, build: GradleBuild, runtime: AndroidRuntime, suffix: str) -> None:
+    _check_min_sdk(changes, build, runtime)
+    settings = _no_compress(build, suffix) + _keep_rules(changes, build, runtime) + _runner(build)
+    libraries = _runtime_library(changes, build, runtime) + _test_library(build)
     if not (settings or libraries):
-        plan.record(build.file, "unchanged")
+        changes.record(build.file, "unchanged")
     elif obstacle := _obstacle(build):
         additions = settings + [(("dependencies",), f'{c}("{lib}")') for c, lib in libraries]
         blocks = groupby(additions, key=lambda addition: addition[0])
-        plan.ask(
-            f"{plan.name(build.file)} wasn't edited, because {obstacle}. Add these lines:",
+        changes.ask(
+            f"{changes.name(build.file)} wasn't edited, because {obstacle}. Add these lines:",
             *(line for path, group in blocks for line in nested(path, [a[1] for a in group])),
         )
     else:
         script = build.script
-        for path, line in settings + _dependency_lines(plan, build, libraries):
+        for path, line in settings + _dependency_lines(changes, build, libraries):
             script = script.with_line(path, line)
-        plan.write(build.file, as_bytes(script.text))
+        changes.write(build.file, as_bytes(script.text))
 
 
 def _obstacle(build: GradleBuild) -> str | None:
@@ -52,12 +52,12 @@ def _obstacle(build: GradleBuild) -> str | None:
     return None
 
 
-def _check_min_sdk(plan: Changes, build: GradleBuild, runtime: AndroidRuntime) -> None:
+def _check_min_sdk(changes: Changes, build: GradleBuild, runtime: AndroidRuntime) -> None:
     found, needed = build.min_sdk(), runtime.min_sdk
     if found is None:
-        plan.ask(f"Check that minSdk is at least {needed}, for {runtime.name}: it is computed.")
+        changes.ask(f"Check that minSdk is at least {needed}, for {runtime.name}: it is computed.")
     elif found < needed:
-        plan.ask(f"Raise minSdk from {found} to {needed}: {runtime.name} needs it.")
+        changes.ask(f"Raise minSdk from {found} to {needed}: {runtime.name} needs it.")
 
 
 def _no_compress(build: GradleBuild, suffix: str) -> list[Addition]:
@@ -69,11 +69,11 @@ def _no_compress(build: GradleBuild, suffix: str) -> list[Addition]:
     return [(("android", "androidResources"), f'noCompress.add("{extension}")')]
 
 
-def _keep_rules(plan: Changes, build: GradleBuild, runtime: AndroidRuntime) -> list[Addition]:
+def _keep_rules(changes: Changes, build: GradleBuild, runtime: AndroidRuntime) -> list[Addition]:
     if not runtime.keep_rules:
         return []
     rules = (files("mobileflower_android_assets") / runtime.keep_rules).read_text("utf-8")
-    plan_text(plan, build.folder / runtime.keep_rules, rules)
+    add_text(changes, build.folder / runtime.keep_rules, rules)
     if runtime.keep_rules in build.code:
         return []
     function = "consumerProguardFiles" if build.is_library else "proguardFiles"
@@ -88,13 +88,13 @@ def _runner(build: GradleBuild) -> list[Addition]:
 
 
 def _runtime_library(
-    plan: Changes, build: GradleBuild, runtime: AndroidRuntime
+    changes: Changes, build: GradleBuild, runtime: AndroidRuntime
 ) -> list[tuple[str, Library]]:
     """The runtime, unless the module has it or a rival. The user's choice is theirs to change."""
     wanted, declared = runtime.library, build.dependencies("implementation|api|compile")
     if rivals := [str(held) for held in declared if held.module.startswith(runtime.rivals)]:
-        plan.ask(
-            f"{plan.name(build.file)} has {', '.join(rivals)}, whose classes clash with "
+        changes.ask(
+            f"{changes.name(build.file)} has {', '.join(rivals)}, whose classes clash with "
             f"{runtime.name}'s. In its place, use this, which {runtime.needs}:",
             f'implementation("{wanted}")',
         )
@@ -104,7 +104,7 @@ def _runtime_library(
         return [("implementation", wanted)]
     version = version_numbers(held.version)
     if not (version and runtime.suits(version)):
-        plan.ask(f"Change {held} to version {wanted.version}, which {runtime.needs}.")
+        changes.ask(f"Change {held} to version {wanted.version}, which {runtime.needs}.")
     return []
 
 
@@ -119,7 +119,7 @@ def _test_library(build: GradleBuild) -> list[tuple[str, Library]]:
 
 
 def _dependency_lines(
-    plan: Changes, build: GradleBuild, libraries: list[tuple[str, Library]]
+    changes: Changes, build: GradleBuild, libraries: list[tuple[str, Library]]
 ) -> list[Addition]:
     catalogue = build.catalogue
     uses_catalogue = "libs." in build.script.code and os.access(build.catalogue_file, os.W_OK)
@@ -131,5 +131,5 @@ def _dependency_lines(
             catalogue, notation = grown
         lines.append((("dependencies",), f"{configuration}({notation})"))
     if catalogue is not build.catalogue:
-        plan.write(build.catalogue_file, as_bytes(catalogue.text))
+        changes.write(build.catalogue_file, as_bytes(catalogue.text))
     return lines
