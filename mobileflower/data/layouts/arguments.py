@@ -1,33 +1,66 @@
-"""The photos that `predict` is given: files, folders at any depth, and TFRecord files."""
+"""The photos that `predict` is given: files, folders, TFRecord files and photos in memory."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+from PIL import Image
 
 from mobileflower.data.layouts.record_sets import record_photos
+from mobileflower.data.photos.in_memory import InMemory, photo_in_memory
 from mobileflower.data.photos.listing import as_text, is_record_file, list_folder, walk
 from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.errors import InputError
 
+type PhotoSource = str | Path | InMemory
+type Photos = PhotoSource | Iterable[PhotoSource]
 
-def gather(paths: Sequence[Path]) -> tuple[PhotoSet, set[Photo]]:
-    """All the photos in the order given, and those among them that were named one by one."""
+
+def gather(given: Photos) -> tuple[PhotoSet, set[Photo]]:
+    """All the photos in the order given, and those among them that were given one by one."""
+    several: Any = given
+    sources = list(several) if isinstance(given, Iterable) and not _is_one(given) else [given]
     photos: list[Photo] = []
     singled_out = set()
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} doesn't exist. Give a photo, a folder or a TFRecord file.")
-        if path.is_dir() or is_record_file(path.name):
-            found = list(_in_folder(path)) if path.is_dir() else record_photos(path)
-            if not found:
-                raise InputError(f"{path} has no photos. Check the path.")
-            photos += found
+    for number, source in enumerate(sources, 1):
+        if not _is_one(source):
+            raise InputError(
+                f"Photo {number} is of type {type(source).__name__}. "
+                "Give a path, a file's bytes, a PIL image or an array."
+            )
+        if not isinstance(source, str | os.PathLike):
+            photos.append(photo_in_memory(source, f"photo {number}"))
+        elif source == "" or not (path := Path(source).expanduser()).exists():
+            raise InputError(
+                f"{source or 'An empty path'} doesn't exist. "
+                "Give a photo, a folder or a TFRecord file."
+            )
+        elif path.is_dir() or is_record_file(path.name):
+            photos += _inside(path)
+            continue
         else:
             photos.append(Photo(path, as_text(path.name)))
-            singled_out.add(photos[-1])
+        singled_out.add(photos[-1])
     if not photos:
         raise InputError("There are no photos to classify. Give one, or a folder of them.")
-    description = str(paths[0]) if len(paths) == 1 else "the arguments"
+    one_path = len(sources) == 1 and isinstance(sources[0], str | os.PathLike)
+    description = str(sources[0]) if one_path else "the arguments"
     return PhotoSet(tuple(photos), (), description), singled_out
+
+
+def _is_one(given: object) -> bool:
+    """An array of four dimensions is a batch, and one of a single dimension may list paths."""
+    if isinstance(given, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
+        return True
+    return hasattr(given, "__array__") and getattr(given, "ndim", None) in (2, 3)
+
+
+def _inside(path: Path) -> list[Photo]:
+    found = list(_in_folder(path)) if path.is_dir() else record_photos(path)
+    if not found:
+        raise InputError(f"{path} has no photos. Check the path.")
+    return found
 
 
 def _in_folder(folder: Path) -> Iterator[Photo]:

@@ -56,9 +56,17 @@ def open_photo(photo: Photo, size: int | None = None) -> Image.Image:
     Given the `size` that it is bound for, it may come back smaller than it was saved.
     """
     try:
-        with io.BytesIO(photo.read()) if photo.span else photo.path.open("rb") as file:
+        with photo.path.open("rb") if photo.is_file else io.BytesIO(photo.read()) as file:
             return _decoded(_identified(file), size)
     # Decoders raise nearly every kind of exception on damaged files.
+    except Exception as error:
+        raise BrokenPhoto(photo, _cause(error)) from error
+
+
+def open_image(image: Image.Image, photo: Photo) -> Image.Image:
+    """What `open_photo` makes of a file, from a caller's image, which stays as it is."""
+    try:
+        return _decoded(image.copy(), None)
     except Exception as error:
         raise BrokenPhoto(photo, _cause(error)) from error
 

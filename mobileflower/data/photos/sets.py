@@ -24,6 +24,13 @@ class Photo:
     """What it looks like, kept by `without_broken` so that finding duplicates decodes nothing."""
     usual_pixels: bytes | None = field(default=None, compare=False, repr=False)
     """A large photo at the default input size, kept by `without_broken` to save decoding again."""
+    content: bytes | None = field(default=None, compare=False, repr=False)
+    """For a photo that a Python caller gave from memory, its bytes. `path` then means nothing."""
+
+    @property
+    def is_file(self) -> bool:
+        """Whether the file at `path` is this photo and nothing else."""
+        return self.span is None and self.content is None
 
     @property
     def location(self) -> str:
@@ -31,6 +38,8 @@ class Photo:
         return f"{self.path} ({self.name})" if self.span else str(self.path)
 
     def read(self) -> bytes:
+        if self.content is not None:
+            return self.content
         if self.span is None:
             return self.path.read_bytes()
         with self.path.open("rb") as file:
