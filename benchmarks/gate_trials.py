@@ -22,6 +22,7 @@ from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.formats.description import Description
 from mobileflower.formats.registry import FORMATS, open_exported
+from mobileflower.gate.statistics import Evidence, judge
 from mobileflower.gate.views import MOST_VIEWS, view
 from mobileflower.graph import ops
 from mobileflower.graph.importers.pytorch.capture import capture
@@ -40,7 +41,7 @@ def coarse_activations(prepared, severity):
         return replace(chosen, quantization=replace(steps, scale=steps.scale * severity**free))
 
     ranges = {name: widened(name, chosen) for name, chosen in prepared.ranges.items()}
-    return finish(replace(prepared, ranges=ranges, pixels=prepared.pixels[:8])).graph
+    return finish(replace(prepared, ranges=ranges)).graph
 
 
 def coarse_weights(graph, severity):
@@ -75,8 +76,8 @@ def measure(checkpoint):
             return np.stack([open_exported(path).probabilities(each) for each in views[:count]])
 
     graph = simplify(capture(model.module, model.preprocessing))
-    prepared = prepare(graph, calibration)
-    good = finish(prepared).graph
+    good = finish(prepare(graph, calibration)).graph
+    prepared = prepare(graph, calibration[:16])
     found = {
         "labels": test.labels,
         "float": answers(graph, "float32"),
@@ -105,8 +106,6 @@ def loss(found, answers):
 
 
 def verdicts(found, answers, count, labelled, fitted):
-    from mobileflower.gate.statistics import Evidence, judge
-
     random, population = np.random.default_rng(0), len(found["labels"])
     pool = np.arange(population, answers.shape[1]) if fitted else np.arange(population)
     for _ in range(TRIALS):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 _shown = False
@@ -31,7 +31,9 @@ def printable(text: str) -> str:
 
 def note(text: str) -> None:
     if _shown:
-        print(printable(text), file=_stream or sys.stderr, flush=True)
+        # A reader that has left is no reason to stop the work.
+        with suppress(BrokenPipeError):
+            print(printable(text), file=_stream or sys.stderr, flush=True)
 
 
 def track[Item](

@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from mobileflower import progress
@@ -37,6 +37,7 @@ def _take_streams() -> None:
     nowhere = _taken.enter_context(Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
     terminal = sys.stderr
     if terminal is sys.__stderr__:
+        _taken.enter_context(suppress(BrokenPipeError))
         terminal = _taken.enter_context(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
     _taken.enter_context(progress.writing_to(terminal))
     for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Unpack
 
 from mobileflower.data.layouts.datasets import open_dataset
-from mobileflower.errors import InputError
-from mobileflower.exporting.folder import REJECTED, publish
-from mobileflower.folders import check_target
+from mobileflower.errors import GateFailed, InputError
+from mobileflower.exporting.folder import REJECTED, entries_for, publish, publish_refusal
+from mobileflower.folders import claiming
 from mobileflower.formats.description import PRECISIONS, Precision
 from mobileflower.formats.registry import FORMATS
-from mobileflower.gate.checking import checked_max_drop, passing
 from mobileflower.gate.report import KIND, Report
+from mobileflower.gate.verdict import Limits
 from mobileflower.models.options import ModelOptions, ModelSource
 
 
@@ -24,45 +24,56 @@ def export(
     calibration: str | Path | None = None,
     data: str | Path | None = None,
     max_drop: float = 1.0,
+    min_accuracy: float | None = None,
+    strict: bool = False,
     precision: Precision = "int8",
     overwrite: bool = False,
     **options: Unpack[ModelOptions],
 ) -> Report:
     """Quantize `model`, write it to `out` for each target, and check the files against it.
 
-    `model` is a run folder, a checkpoint, `timm:NAME`, an `.onnx` file or a module; None is the
+    `model` is a run folder, a checkpoint, a model file, a name or a module; None is the
     built-in model. Raises `GateFailed`, and leaves no new model, if a file loses more than
-    `max_drop` points of top-1.
+    `max_drop` points of top-1, scores under `min_accuracy` percent, or is `strict`ly undecided.
     """
     out, targets = Path(out).expanduser(), _checked_targets(targets, precision)
-    max_drop, labels = checked_max_drop(max_drop), options.get("labels")
-    check_target(out, KIND, replace=True, overwrite=overwrite)
-    scoring = None if data is None else open_dataset(data, labels)
-    calibrating = (
-        None if calibration in (None, "synthetic") else open_dataset(str(calibration), labels)
-    )
-
-    # These import torch, so mistakes in the arguments are reported first.
-    from mobileflower.exporting.choosing_photos import choose_photos
-    from mobileflower.exporting.pipeline import write_and_check
-    from mobileflower.exporting.sources import choose_route, load_source
-
-    # The calibration folder is likelier to hold every class, as the training folder did.
-    classes = max((each.classes for each in (calibrating, scoring) if each), key=len, default=())
-    source = load_source(model, classes, **options)
-    route = choose_route(source, targets, precision)
-    with tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch:
-        plan = choose_photos(
-            source,
-            calibrating or (str(calibration) if calibration else None),
-            scoring,
-            Path(scratch, "synthetic"),
-            builtin=model is None and options.get("arch") is None,
-            calibrating=precision == "int8",
+    limits, labels = Limits(max_drop, min_accuracy, strict), options.get("labels")
+    writes = entries_for(FORMATS[target].file_name for target in targets)
+    inputs = model, calibration, data, labels
+    with (
+        claiming(out, KIND, replace=True, overwrite=overwrite, writes=writes, inputs=inputs),
+        tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch,
+    ):
+        scoring = None if data is None else open_dataset(data, labels)
+        calibrating = (
+            None if calibration in (None, "synthetic") else open_dataset(str(calibration), labels)
         )
-        draft = Path(scratch, "draft")
-        report = publish(draft, write_and_check(source, route, plan, max_drop, draft), plan, out)
-    return passing(report, f"No model was written; see {out / REJECTED / 'report.html'}.")
+
+        # These import torch, so mistakes in the arguments are reported first.
+        from mobileflower.exporting.choosing_photos import choose_photos
+        from mobileflower.exporting.pipeline import ordinary_torch, write_and_check
+        from mobileflower.exporting.sources import choose_route, load_source
+
+        # The calibration folder is likelier to hold every class, as the training folder did.
+        datasets = filter(None, (calibrating, scoring))
+        classes = max((each.classes for each in datasets), key=len, default=())
+        with ordinary_torch():
+            source = load_source(model, classes, **options)
+            route = choose_route(source, targets, precision)
+            plan = choose_photos(
+                source,
+                calibrating or (str(calibration) if calibration else None),
+                scoring,
+                Path(scratch, "synthetic"),
+                builtin=model is None and options.get("arch") is None,
+                calibrating=precision == "int8",
+            )
+            report = write_and_check(source, options, route, plan, limits, Path(scratch, "draft"))
+        if objection := limits.objection(report, "Calibrate on more photos like the gate's."):
+            page = out / REJECTED / "report.html"
+            refused = publish_refusal(report, plan, out)
+            raise GateFailed(f"{objection} No model was written; see {page}.", refused)
+        return publish(Path(scratch, "draft"), report, plan, out)
 
 
 def _checked_targets(targets: str | Sequence[str], precision: str) -> list[str]:

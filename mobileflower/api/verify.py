@@ -6,14 +6,15 @@ from pathlib import Path
 from mobileflower.data.labels.matching import relabelled
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.screening import without_broken
-from mobileflower.errors import InputError
+from mobileflower.errors import GateFailed, InputError
 from mobileflower.exporting.folder import open_export
 from mobileflower.exporting.photo_plan import unseen_part
 from mobileflower.formats.exported import Compatibility
 from mobileflower.formats.registry import target_of
 from mobileflower.formats.tflite.compatibility import check_compatibility
-from mobileflower.gate.checking import Gate, checked_max_drop, passing
+from mobileflower.gate.checking import Gate
 from mobileflower.gate.report import Report
+from mobileflower.gate.verdict import Limits
 
 
 @dataclass(frozen=True)
@@ -30,27 +31,40 @@ def verify(
     data: str | Path | None = None,
     device: str | None = None,
     max_drop: float | None = None,
+    min_accuracy: float | None = None,
+    strict: bool = False,
 ) -> Report | FileCheck:
-    """Run the gate again on an export folder's files, here or on `device`. Nothing is written.
+    """Run the gate again on an export folder's files, here or on `device`.
 
     Raises `GateFailed` if a file loses more than `max_drop` points, which defaults to the export's
-    limit. Given any `.tflite` instead of a folder, it checks only the file's compatibility.
+    limit. A verdict that settles the export's is kept in the folder. Given any `.tflite` instead
+    of a folder, it checks only the file's compatibility.
     """
     path = Path(out).expanduser()
     if target_of(path) == "tflite" and path.is_file():
-        if (data, device, max_drop) != (None, None, None):
+        if (data, device, max_drop, min_accuracy, strict) != (None, None, None, None, False):
             raise InputError(f"{path} has no float model to compare with. Give its export folder.")
         return FileCheck(path, check_compatibility(path))
     export = open_export(path)
-    max_drop = checked_max_drop(export.report.max_drop if max_drop is None else max_drop)
+    stored = export.report
+    limits = Limits(stored.max_drop if max_drop is None else max_drop, min_accuracy, strict)
     if data is None:
-        photos, synthetic = export.photos, export.report.measured_on.synthetic
+        photos = export.photos
+        used = replace(stored.measured_on, description=photos.description, photos=len(photos))
     else:
-        photos = without_broken(relabelled(open_dataset(data).for_scoring, export.labels))
-        synthetic = False
-    gate = Gate(
-        export.float_model, *unseen_part(photos, export.seen, synthetic=synthetic), max_drop
-    )
-    findings = gate.check({export.files[f.target]: f.route for f in export.report.files}, device)
-    report = replace(export.report, **vars(findings))
-    return passing(report, "Export again, calibrating on photos like these.")
+        given = relabelled(open_dataset(data).for_scoring, export.labels)
+        photos, used = unseen_part(without_broken(given), export.seen)
+    routes = {path / file.file: file.route for file in stored.files}
+    findings = Gate(export.float_model, photos, used, limits).check(routes, device)
+    precisions = {file.file: file.precision for file in stored.files}
+    files = [replace(file, precision=precisions[file.file]) for file in findings.files]
+    report = replace(stored, **vars(replace(findings, files=files)), removed=[])
+
+    objection = limits.objection(report, "Export again, calibrating on photos like these.")
+    if not objection:
+        export.check_unchanged()
+    if (data or device) and limits.max_drop == stored.max_drop and not limits.too_inaccurate(files):
+        export.record(report)
+    if objection:
+        raise GateFailed(objection, report)
+    return report

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NoReturn
 
 import click
@@ -17,6 +17,21 @@ from mobileflower.memory import collect_rarely, keep_freed_memory
 from mobileflower.silence import silenced
 
 Summary = Callable[[Any], Iterable[str]]
+# As a shell reports SIGPIPE. Click would exit 1, which means that a gate failed.
+_CLOSED_PIPE = 141
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                print_json_error(" ".join(error.format_message().split()), error.exit_code)
+            raise
+        except BrokenPipeError:
+            sys.exit(_CLOSED_PIPE)
 
 
 def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
@@ -39,8 +54,9 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
                 with nullcontext() if debug else silenced():
                     result = function(**arguments)
             except GateFailed as failure:
-                _print(failure.result, summary, as_json)
-                _exit(failure)
+                with suppress(BrokenPipeError):
+                    _print(failure.result, summary, as_json)
+                _exit(failure, as_json=False)
             except KeyboardInterrupt:
                 # Click would exit 1, which means that a gate failed.
                 click.echo("Interrupted.", err=True)
@@ -48,10 +64,13 @@ def command(summary: Summary) -> Callable[[Callable[..., Any]], click.Command]:
             except Exception as error:
                 if debug:
                     raise
-                _exit(_explained(error))
-            _print(result, summary, as_json)
+                _exit(_explained(error), as_json)
+            try:
+                _print(result, summary, as_json)
+            except BrokenPipeError:
+                sys.exit(_CLOSED_PIPE)
 
-        made = click.command()(run)
+        made = click.command(cls=_Command)(run)
         made.params += [
             click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
             click.Option(["--debug"], is_flag=True, help="Show tracebacks and library warnings."),
@@ -68,12 +87,26 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
+def print_json_error(message: str, exit_status: int) -> None:
+    with suppress(BrokenPipeError):
+        _echo([json.dumps({"error": message, "exit_status": exit_status}, indent=1)])
+
+
 def _print(result: Any, summary: Summary, as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(result, indent=1, default=_plain))
+        _echo([json.dumps(result, indent=1, default=_plain)])
     else:
-        for line in summary(result):
-            click.echo(progress.printable(line))
+        _echo(map(progress.printable, summary(result)))
+
+
+def _echo(lines: Iterable[str]) -> None:
+    try:
+        for line in lines:
+            click.echo(line)
+    except BrokenPipeError:
+        # Otherwise Python's last flush fails too, and replaces the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def _plain(value: Any) -> Any:
@@ -94,6 +127,8 @@ def _explained(error: Exception) -> MobileflowerError:
     )
 
 
-def _exit(error: MobileflowerError) -> NoReturn:
+def _exit(error: MobileflowerError, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json_error(str(error), error.exit_status)
     click.echo(f"Error: {progress.printable(str(error))}", err=True)
     sys.exit(error.exit_status)

@@ -4,6 +4,7 @@ import click
 
 import mobileflower
 from mobileflower.cli.command import command
+from mobileflower.cli.gate_options import gate_options
 from mobileflower.cli.model_options import model_options
 from mobileflower.cli.report_lines import export_lines
 from mobileflower.formats.registry import FORMATS
@@ -35,6 +36,7 @@ from mobileflower.formats.registry import FORMATS
     metavar="POINTS",
     help="The top-1 that a file may lose. 100 lets any model through.",
 )
+@gate_options
 @click.option(
     "--precision",
     type=click.Choice(["int8", "float16", "float32"]),

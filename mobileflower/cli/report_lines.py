@@ -18,15 +18,19 @@ _WORST = 3
 
 def export_lines(report: Report) -> Iterator[str]:
     """What was written comes first, and then how well it held up."""
-    if report.verdict == "failed":
-        yield from report_lines(report)
-        return
     from mobileflower.gate.verdict import NO_REAL_PHOTOS
 
-    out, size = Path(click.get_current_context().params["out"]), report.preprocessing.size
+    given = click.get_current_context().params
+    if report.verdict == "failed" or (given["strict"] and report.verdict != "passed"):
+        yield from report_lines(report)
+        return
+    out, (height, width) = Path(given["out"]), report.preprocessing.shape
     for file in report.files:
-        yield f"Wrote {out / file.file}: {report.precision}, {file.size_bytes / 1e6:.2f} MB."
-    yield f"Input: uint8 [1, {size}, {size}, 3], raw RGB pixels."
+        precision = file.precision or report.precision
+        yield f"Wrote {out / file.file}: {precision}, {file.size_bytes / 1e6:.2f} MB."
+    for name in report.removed:
+        yield f"Removed the earlier export's {out / name}. To keep a format, repeat its --target."
+    yield f"Input: uint8 [1, {height}, {width}, 3], raw RGB pixels."
     yield f"Output: float32 [1, {len(report.labels)}], a score for each line of labels.txt."
     yield f"Next: mobileflower bundle {shlex.quote(str(out))} --app path/to/project"
     yield ""
@@ -44,9 +48,9 @@ def report_lines(report: Report) -> Iterator[str]:
     if report.agreement is not None:
         yield f"They all agree on {report.agreement:.1f}% of the photos."
     for file in report.files:
-        if worst := [c for c in file.parity.classes[:_WORST] if c.top1 < c.float_top1]:
+        if worst := [c for c in file.parity.classes if c.beyond_noise][:_WORST]:
             changes = (f"{c.label} {c.float_top1:.1f} to {c.top1:.1f}%" for c in worst)
-            yield f"Worst classes in {file.file}: {', '.join(changes)}."
+            yield f"Classes that lost accuracy in {file.file}: {', '.join(changes)}."
     if report.layers:
         shares = (f"{layer.layer} {layer.share:.0f}%" for layer in report.layers[:_WORST])
         yield f"Most of the error comes from: {', '.join(shares)}."
@@ -68,7 +72,7 @@ def _rows(report: Report) -> Iterator[list[str]]:
     def row(name: str, cell: Callable[[FileResult], str], reference: str = "") -> list[str]:
         return [name, reference, *map(cell, report.files)]
 
-    yield row("", lambda f: f"{f.file} ({report.precision})", "float")
+    yield row("", lambda f: f"{f.file} ({f.precision or report.precision})", "float")
     if before := report.files[0].parity.float_scores:
         for name, field, style in (
             ("Top-1", "top1", "{:.2f}%"),

@@ -5,6 +5,7 @@ import click
 
 import mobileflower
 from mobileflower.cli.command import command
+from mobileflower.cli.gate_options import gate_options
 from mobileflower.cli.report_lines import compatibility_lines, report_lines
 
 
@@ -26,6 +27,7 @@ def _summary(result: Any) -> Iterator[str]:
     metavar="POINTS",
     help="The top-1 that a file may lose.  [default: the export's]",
 )
+@gate_options
 def verify(**arguments: Any) -> Any:
     """Check the files in the export folder OUT against their float model.
 

@@ -16,6 +16,7 @@ CALIBRATION_PHOTOS = 128
 _SPARE_PHOTOS = 128
 _MOST_HELD_OUT = 512
 _HELD_OUT_SHARE = 0.25
+_FEWEST_UNSEEN = 30
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,11 @@ def plan_photos(
         copies = frozenset(s.photo for s in straddling({"calibration": pool, "gate": gate}))
     pool = balanced_sample(pool, wanted)
     seen = Seen(marks_of(pool.photos), trained_on)
-    gate, measured_on = unseen_part(gate, seen, synthetic=synthetic and not scoring, copies=copies)
+    # People calibrate on their training photos, and a checkpoint doesn't say which those were.
+    familiar = not (scoring or trained_on or synthetic)
+    gate, measured_on = unseen_part(
+        gate, seen, synthetic=synthetic and not scoring, familiar=familiar, copies=copies
+    )
     calibration = replace(pool, photos=pool.photos[:CALIBRATION_PHOTOS])
     calibrated_on = PhotosUsed(
         source.description,
@@ -77,29 +82,41 @@ def scoring_part(dataset: Dataset) -> PhotoSet | None:
 
 
 def unseen_part(
-    photos: PhotoSet, seen: Seen, *, synthetic: bool = False, copies: frozenset[Photo] = frozenset()
+    photos: PhotoSet,
+    seen: Seen,
+    *,
+    synthetic: bool = False,
+    familiar: bool = False,
+    copies: frozenset[Photo] = frozenset(),
 ) -> tuple[PhotoSet, PhotosUsed]:
-    """The photos that calibration never saw, and the report's account of them."""
+    """The photos that neither calibration nor training saw, and the report's account of them.
+
+    Where few are left, training photos stay in without their labels: they still show int8's noise.
+    """
     calibrated = recognised(photos.photos, seen.calibration)
-    kept = [
+    left = photos.subset(
         index
         for index, photo in enumerate(photos.photos)
-        if not calibrated[index] and photo not in copies
-    ]
-    if not kept:
+        if not (calibrated[index] or photo in copies)
+    )
+    if not left:
         raise InputError(
             f"Calibration used every photo in {photos.description}. Give other photos with --data."
         )
-    used = PhotosUsed(
+    trained = recognised(left.photos, seen.training)
+    kept = left.subset(index for index in range(len(left)) if not trained[index])
+    if len(kept) < min(_FEWEST_UNSEEN, len(left) / 2):
+        kept, familiar = without_labels(left), True
+    return kept, PhotosUsed(
         photos.description,
         photos=len(kept),
-        labelled=bool(photos.classes),
+        labelled=bool(kept.classes),
         synthetic=synthetic,
-        trained_on=sum(recognised(photos.subset(kept).photos, seen.training)),
+        trained_on=sum(trained),
         broken=len(photos.skipped),
-        shared_with_calibration=len(photos) - len(kept),
+        shared_with_calibration=len(photos) - len(left),
+        familiar=familiar,
     )
-    return photos.subset(kept), used
 
 
 def _hold_out(pool: PhotoSet, wanted: int) -> tuple[PhotoSet, PhotoSet]:

@@ -1,8 +1,12 @@
 """One export, from a float model and its photos to the published folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.photos.preprocessing import Pixels
@@ -10,33 +14,44 @@ from mobileflower.errors import MobileflowerError
 from mobileflower.exporting.folder import VERIFY
 from mobileflower.exporting.photo_plan import CALIBRATION_PHOTOS, PhotoPlan
 from mobileflower.exporting.routes import Route
-from mobileflower.exporting.sanity import check_above_chance
+from mobileflower.exporting.sanity import check_model
 from mobileflower.formats.registry import open_exported
 from mobileflower.gate.checking import Gate
 from mobileflower.gate.report import Report
-from mobileflower.gate.verdict import falls_short
+from mobileflower.gate.verdict import Limits, lost_too_much
 from mobileflower.model import Model
+from mobileflower.models.options import ModelOptions
+
+
+@contextmanager
+def ordinary_torch() -> Iterator[None]:
+    """Whatever mode the caller is in. Quantizing takes gradients of the model's copy."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        yield
 
 
 def write_and_check(
-    source: Model, route: Route, plan: PhotoPlan, max_drop: float, draft: Path
+    source: Model, options: ModelOptions, route: Route, plan: PhotoPlan, limits: Limits, draft: Path
 ) -> Report:
     """Write the model files into `draft`, with as little recovery as the gate allows."""
-    gate = Gate(source, plan.gate, plan.measured_on, max_drop)
-    if max_drop < 100:
-        check_above_chance(gate.reference, plan.gate)
+    gate = Gate(source, plan.gate, plan.measured_on, limits)
     calibration = (plan.calibration or plan.gate).photos[:CALIBRATION_PHOTOS]
     pixels = load_pixels(calibration, source.preprocessing)
+    if limits.max_drop < 100:
+        real = route.description.precision == "int8" and not plan.calibrated_on.synthetic
+        check_model(source, options, plan.gate, gate.reference, pixels if real else None)
     (draft / VERIFY).mkdir(parents=True)
     _check_copy(route.write_float(draft), source, pixels[:2])
 
-    for written in route.attempts(draft, pixels, plan, max_drop):
+    for written in route.attempts(draft, pixels, plan, limits.max_drop):
         findings = gate.check(written.routes)
-        if not falls_short(findings):
+        if not lost_too_much(findings):
             break
     precision = route.description.precision
+    precisions = {path.name: name for path, name in written.precisions.items()}
+    files = [replace(file, precision=precisions.get(file.file)) for file in findings.files]
     return Report(
-        **vars(findings),
+        **vars(replace(findings, files=files)),
         arch=source.arch,
         precision=precision,
         calibration=plan.calibrated_on if precision == "int8" else None,

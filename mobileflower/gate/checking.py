@@ -1,27 +1,32 @@
 """The gate: run files on their real runtimes, and compare their answers with the float model's."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from mobileflower import progress
 from mobileflower.data.photos.decoding import pixel_batches
+from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.data.photos.sets import PhotoSet
-from mobileflower.errors import GateFailed, InputError
+from mobileflower.errors import InputError
+from mobileflower.folders import file_digest
 from mobileflower.formats.exported import ExportedModel
 from mobileflower.formats.registry import PHONE_TARGETS, open_exported, target_of
 from mobileflower.gate.parity import compare
-from mobileflower.gate.report import FileResult, Findings, PhotosUsed, Report
-from mobileflower.gate.verdict import conclude
+from mobileflower.gate.report import FileResult, Findings, PhotosUsed
+from mobileflower.gate.statistics import Evidence, judge
+from mobileflower.gate.verdict import Limits, conclude
+from mobileflower.gate.views import MOST_VIEWS, view
 from mobileflower.model import Model, Probabilities
-from mobileflower.scoring.answers import answer_all
 
 HOST = "this computer"
+# Long turns, because each runtime's threads spin for a while after it finishes.
+_BATCH = 64
 
-type _Run = tuple[ExportedModel, str, Probabilities]
-"""A file, where it ran, and what it answered."""
+type _Answers = dict[tuple[ExportedModel, str], Probabilities]
+"""By file, and by where it ran."""
 
 
 @dataclass(frozen=True)
@@ -29,34 +34,69 @@ class Gate:
     float_model: Model
     photos: PhotoSet
     used: PhotosUsed
-    max_drop: float
+    limits: Limits = field(default_factory=Limits)
+    _references: list[Probabilities] = field(default_factory=list, init=False)
+    """The float model's answers on each view so far."""
 
-    @cached_property
+    def __post_init__(self) -> None:
+        self.limits.check_measurable(self.used)
+
+    @property
     def reference(self) -> Probabilities:
-        return answer_all([self.float_model], self.photos)[0]
+        return self._reference(1)[0]
 
     def check(self, routes: Mapping[Path, str], device: str | None = None) -> Findings:
         """`routes` names each file, and how it was made."""
         models = [self._open(path) for path in routes]
-        runs = list(self._on_devices(models, device) if device else self._here(models))
-        files = [self._result(*run, routes[run[0].path]) for run in runs]
-        verdict, summary = conclude(files, self.used, self.max_drop)
-        agreement = _agreement([answers for _, _, answers in runs])
-        return Findings(verdict, summary, self.max_drop, self.used, files, agreement)
+        views: list[_Answers] = []
+        while len(views) < MOST_VIEWS:
+            views.append(self._answers(models, len(views), device))
+            evidence = {run: self._evidence([each[run] for each in views]) for run in views[0]}
+            judgements = {run: judge(each, self.limits.max_drop) for run, each in evidence.items()}
+            if not any(judgement.wants_views for judgement in judgements.values()):
+                break
+        files = [
+            FileResult(
+                target=str(target_of(model.path)),
+                file=model.path.name,
+                size_bytes=model.path.stat().st_size,
+                route=routes[model.path],
+                ran_on=place,
+                structure=model.structure(),
+                parity=compare(evidence[model, place], judgement, self.photos, model.labels),
+                compatibility=model.compatibility(),
+                sha256=file_digest(model.path),
+            )
+            for (model, place), judgement in judgements.items()
+        ]
+        verdict, summary = conclude(files, self.used, self.limits)
+        agreement = _agreement(list(views[0].values()))
+        return Findings(verdict, summary, self.limits.max_drop, self.used, files, agreement)
 
     def _open(self, path: Path) -> ExportedModel:
         model, expected = open_exported(path), self.float_model
         if (model.labels, model.preprocessing) != (expected.labels, expected.preprocessing):
             raise InputError(
-                f"{path} has other labels or another input size than its float model. Export again."
+                f"{path} has other labels or preprocessing than its float model. Export again."
             )
         return model
 
-    def _here(self, models: Sequence[ExportedModel]) -> Iterator[_Run]:
-        for model, answers in zip(models, answer_all(models, self.photos), strict=True):
-            yield model, HOST, answers
+    def _evidence(self, views: list[Probabilities]) -> Evidence:
+        before, ending, used = self._reference(len(views)), self.float_model.ending, self.used
+        labels = self.photos.labels
+        return Evidence(before, np.stack(views), labels, ending, used.familiar, used.synthetic)
 
-    def _on_devices(self, models: Sequence[ExportedModel], device: str) -> Iterator[_Run]:
+    def _reference(self, views: int) -> Probabilities:
+        for number in range(len(self._references), views):
+            batches = map(self.float_model.probabilities, self._batches(number))
+            self._references.append(np.concatenate(list(batches)))
+        return np.stack(self._references[:views])
+
+    def _answers(self, models: list[ExportedModel], number: int, device: str | None) -> _Answers:
+        if device is None:
+            rows = [[m.probabilities(pixels) for m in models] for pixels in self._batches(number)]
+            columns = zip(models, zip(*rows, strict=True), strict=True)
+            return {(model, HOST): np.concatenate(column) for model, column in columns}
         from mobileflower.devices.answers import probabilities_on
 
         portable = [model for model in models if target_of(model.path) in PHONE_TARGETS]
@@ -65,43 +105,16 @@ class Gate:
                 f"{models[0].path.parent} has no file that runs on a device. Export to "
                 f"{' or '.join(PHONE_TARGETS)}."
             )
-        for model in portable:
-            batches = pixel_batches(self.photos.photos, model.preprocessing)
-            for outputs in probabilities_on(device, model.path, batches):
-                yield model, outputs.device, outputs.probabilities
+        return {
+            (model, outputs.device): outputs.probabilities
+            for model in portable
+            for outputs in probabilities_on(device, model.path, self._batches(number))
+        }
 
-    def _result(
-        self, model: ExportedModel, place: str, answers: Probabilities, route: str
-    ) -> FileResult:
-        return FileResult(
-            target=str(target_of(model.path)),
-            file=model.path.name,
-            size_bytes=model.path.stat().st_size,
-            route=route,
-            ran_on=place,
-            structure=model.structure(),
-            parity=compare(
-                self.reference,
-                answers,
-                self.photos,
-                model.labels,
-                self.max_drop,
-                self.used.synthetic,
-            ),
-            compatibility=model.compatibility(),
-        )
-
-
-def checked_max_drop(max_drop: float) -> float:
-    if not 0 <= max_drop <= 100:
-        raise InputError(f"--max-drop is {max_drop:g}. Give 0 to 100 points of top-1.")
-    return max_drop
-
-
-def passing(report: Report, remedy: str) -> Report:
-    if report.verdict == "failed":
-        raise GateFailed(f"The drop is beyond --max-drop {report.max_drop:g}. {remedy}", report)
-    return report
+    def _batches(self, number: int) -> Iterator[Pixels]:
+        batches = pixel_batches(self.photos.photos, self.float_model.preprocessing, _BATCH)
+        viewed = (view(pixels, number) for pixels in batches)
+        return progress.track(viewed, "Comparing answers", -(-len(self.photos) // _BATCH))
 
 
 def _agreement(answers: Sequence[Probabilities]) -> float | None:

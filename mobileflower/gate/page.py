@@ -1,76 +1,64 @@
-"""`report.html`: one page that needs no other file, no script and no network."""
+"""`report.html`: the report, with what `bench` and `verify` have added since."""
 
-import base64
-import io
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from jinja2 import Environment, StrictUndefined
-
-from mobileflower.data.photos.decoding import BrokenPhoto, open_photo
 from mobileflower.data.photos.sets import Photo
-from mobileflower.gate.report import ClassResult, Report
+from mobileflower.gate.report import ClassResult, Parity, Report
 from mobileflower.gate.verdict import describe
+from mobileflower.pages.rendering import render, thumbnail
+from mobileflower.scoring.evaluation import Confusion
 
-_THUMBNAIL = (176, 176)
+LATER_VERDICT = "verified.json"
+_LARGEST_MATRIX = 200
 
 
 def write_page(report: Report, folder: Path, export_folder: Path | None = None) -> None:
-    """Write `folder/report.html`, with the timings in `folder/bench.json` if there are any.
-
-    The report's photos are read from `export_folder`, which defaults to `folder`.
-    """
-    bench = folder / "bench.json"
+    """Write `folder/report.html`. What `folder` lacks is read from `export_folder`."""
     home = (export_folder or folder).resolve()
-    environment = Environment(
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        optimized=False,
-    )
-    environment.filters.update(
-        describe=describe, number=_number, thumbnail=cache(lambda name: _embedded(home, name))
-    )
-    page = environment.from_string(_source("page.html")).render(
+
+    def stored(name: str) -> Any:
+        files = (each / name for each in (folder, home))
+        return next((json.loads(file.read_bytes()) for file in files if file.is_file()), {})
+
+    @cache
+    def embedded(name: str | None) -> str | None:
+        if name is None or not (path := (home / name).resolve()).is_relative_to(home):
+            return None
+        return thumbnail(Photo(path, name))
+
+    render(
+        Path(__file__).with_suffix(".html"),
+        folder / "report.html",
+        {"describe": describe, "thumbnail": embedded},
         report=report,
+        made_by=report.made_by,
         by_class=_by_class(report),
-        style=_source("page.css"),
-        timings=json.loads(bench.read_bytes())["measurements"] if bench.is_file() else [],
+        confusion=_confusion(report.files[0].parity, report.labels),
+        later=stored(LATER_VERDICT),
+        timings=stored("bench.json").get("measurements", []),
     )
-    (folder / "report.html").write_text(page, "utf-8", errors="backslashreplace", newline="\n")
 
 
 def _by_class(report: Report) -> list[list[ClassResult]]:
-    """Each class's result in every file, the largest loss first."""
-    rows: defaultdict[tuple[str, int], list[ClassResult]] = defaultdict(list)
+    """Each class's result in every file: real losses first, and then the weakest."""
+    rows: defaultdict[str, list[ClassResult]] = defaultdict(list)
     for file in report.files:
-        namesakes: Counter[str] = Counter()
         for result in file.parity.classes:
-            namesakes[result.label] += 1
-            rows[result.label, namesakes[result.label]].append(result)
-    return sorted(rows.values(), key=lambda row: min(r.top1 - r.float_top1 for r in row))
+            rows[result.label].append(result)
+    return sorted(rows.values(), key=lambda row: min((not r.beyond_noise, r.top1) for r in row))
 
 
-def _source(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
-
-
-def _number(value: float | None, digits: int = 1, unit: str = "") -> str:
-    return "–" if value is None else f"{value:z,.{digits}f}{unit}".replace("-", "−")
-
-
-def _embedded(home: Path, name: str | None) -> str | None:
-    """A photo of the export folder as a data URL. The page does without one that has gone."""
-    if name is None or not (path := (home / name).resolve()).is_relative_to(home):
+def _confusion(parity: Parity, labels: tuple[str, ...]) -> Confusion | None:
+    counts = {(each.label, each.answer): each.photos for each in parity.mistakes}
+    if not (counts and parity.scores):
         return None
-    try:
-        image = open_photo(Photo(path, name))
-    except BrokenPhoto:
+    counts |= {(c.label, c.label): round(c.photos * c.top1 / 100) for c in parity.classes}
+    occurring = {label for pair in counts for label in pair}
+    used = [label for label in labels if label in occurring]
+    if len(used) > _LARGEST_MATRIX:
         return None
-    image.thumbnail(_THUMBNAIL)
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return Confusion(used, [[counts.get((row, column), 0) for column in used] for row in used])

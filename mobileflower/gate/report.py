@@ -7,10 +7,11 @@ from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.formats.exported import Compatibility, Structure
 from mobileflower.gate.statistics import Interval, Verdict
 from mobileflower.model import Ending
+from mobileflower.scoring.evaluation import Mistake
 from mobileflower.scoring.metrics import Scores
 
 KIND = "export"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,13 @@ class PhotosUsed:
     labelled: bool
     synthetic: bool
     trained_on: int = 0
-    """How many of them the model was trained on, which flatters top-1 but not the drop."""
+    """How many the model was trained on. They were left out, unless `familiar`."""
     broken: int = 0
     """How many more were skipped as broken."""
     shared_with_calibration: int = 0
     """How many more were left out because calibration used them."""
+    familiar: bool = False
+    """Whether the model may have been trained on them, so that top-1 could flatter it."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class ClassResult:
     photos: int
     float_top1: float
     top1: float
+    beyond_noise: bool = False
+    """Whether it lost more answers than chance would explain."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,9 @@ class Parity:
     """The costliest first, and at most 24."""
     classes: list[ClassResult]
     """The worst first."""
+    collapsed: list[str] = field(default_factory=list)
+    mistakes: list[Mistake] = field(default_factory=list)
+    """The file's, against the labels or else against the float model's answers."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,10 @@ class FileResult:
     structure: Structure
     parity: Parity
     compatibility: list[Compatibility] = field(default_factory=list)
+    sha256: str | None = None
+    """None only in a report of format version 1."""
+    precision: str | None = None
+    """What it really computes in, where that isn't simply the report's precision."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +123,8 @@ class Report(Findings):
     labels: tuple[str, ...]
     preprocessing: Preprocessing
     ending: Ending = "softmax"
+    removed: list[str] = field(default_factory=list)
+    """The earlier export's model files that this one has no successor for."""
     format: str = KIND
     format_version: int = FORMAT_VERSION
     made_by: str = f"mobileflower {mobileflower.__version__}"

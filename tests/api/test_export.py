@@ -159,4 +159,5 @@ def test_a_killed_export_leaves_the_earlier_one_whole(export_folder, tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr.readline().startswith("Quantizing")
         process.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+    (out / ".mobileflower-claim").unlink()
     assert files_in(out) == files_in(export_folder)

@@ -44,7 +44,7 @@ def test_a_spoiled_file_fails_with_its_report(out, tiny_module):
         graph.with_nodes([replace(graph.output, op=head)]), description, out / "model.tflite"
     )
     result = cli("verify", out, "--json")
-    assert_one_line_error(result, 1, "--max-drop 1")
+    assert_one_line_error(result, 1, "no longer recognises")
     assert json.loads(result.stdout)["verdict"] == "failed"
     assert cli("verify", out, "--max-drop", "100").exit_code == 0
 
