@@ -112,9 +112,9 @@ def settle(folder: Path) -> None:
         shutil.rmtree(committed, ignore_errors=True)
 
 
-def written_files(folder: Path, kind: str) -> set[str]:
-    """The files of the `kind` of result in `folder`, relative to it."""
-    return _results(folder).get(kind, set())
+def written_files(folder: Path, kind: str | None = None) -> set[str]:
+    """The files that mobileflower wrote in `folder`, relative to it, for one `kind` or for any."""
+    return set().union(*(held for name, held in _results(folder).items() if kind in (None, name)))
 
 
 def file_digest(file: Path) -> str:
@@ -165,8 +165,7 @@ def _commit(scratch: Path, folder: Path, kind: str, keep_earlier: bool) -> None:
 
 
 def _move_into_place(committed: Path, folder: Path) -> None:
-    before, after = (set().union(*_results(each).values()) for each in (folder, committed))
-    for name in before - after:
+    for name in written_files(folder) - written_files(committed):
         (folder / name).unlink(missing_ok=True)
         with suppress(OSError):
             for parent in PurePosixPath(name).parents[:-1]:

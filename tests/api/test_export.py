@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.formats.registry import open_exported
 from tests import support
 from tests.support import assert_one_line_error, cli
+
+RUN = Path(__file__).parents[1] / "stored/run-1"
 
 
 def files_in(folder):
@@ -138,6 +141,7 @@ def test_the_built_in_model_exports_with_no_arguments(tmp_path, monkeypatch):
     report = json.loads(result.stdout)
     assert report["measured_on"]["synthetic"] and report["files"][0]["structure"]["partitions"] == 1
     assert open_exported(tmp_path / "out/model.tflite").labels == SPECIES
+    assert "No real photos were given" in report["summary"]
     assert cli("verify", "out").exit_code == 0
 
 
@@ -161,3 +165,53 @@ def test_a_killed_export_leaves_the_earlier_one_whole(export_folder, tmp_path):
         process.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
     (out / ".mobileflower-claim").unlink()
     assert files_in(out) == files_in(export_folder)
+
+
+def test_the_first_lines_say_what_was_written_and_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = cli("export", RUN, "--target", "onnx").stdout.splitlines()
+    assert lines[0].startswith("Wrote out/model.onnx: int8, ") and "uint8" in lines[1]
+    assert "float32 [1, 3]" in lines[2] and lines[3].startswith("Next: mobileflower ")
+    assert "Removed the earlier export's out/model.onnx." in cli("export", RUN).stdout
+
+
+def test_strict_refuses_what_too_few_photos_leave_open(export, many_photos, tmp_path):
+    with pytest.raises(mobileflower.GateFailed, match="--strict"):
+        export(strict=True)
+    assert not (tmp_path / "out/model.tflite").exists()
+    assert export(strict=True, data=many_photos).verdict == "passed"
+
+
+def test_a_minimum_accuracy_is_held_on_unseen_labelled_photos(export, many_photos, tmp_path):
+    with pytest.raises(mobileflower.InputError, match="wasn't trained on"):
+        export(min_accuracy=50)
+    mislabelled = shutil.copytree(many_photos, tmp_path / "mislabelled")
+    for photo in sorted(mislabelled.glob("poppy/*"))[:50]:
+        photo.rename(mislabelled / "buttercup" / f"poppy{photo.name}")
+    assert export(min_accuracy=75, data=mislabelled).verdict == "passed"
+    with pytest.raises(mobileflower.GateFailed, match="under --min-accuracy 90"):
+        export(min_accuracy=90, data=mislabelled)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_callers_gradient_mode_changes_nothing(mode, export, export_folder, tmp_path):
+    state = torch.get_rng_state()
+    with mode():
+        export()
+    assert files_in(tmp_path / "out") == files_in(export_folder)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_export_never_replaces_its_own_inputs(export, export_folder, tmp_path):
+    out = shutil.copytree(export_folder, tmp_path / "out")
+    with pytest.raises(mobileflower.InputError, match="is an input"):
+        export(data=out / "verify/photos", overwrite=True)
+    assert files_in(out) == files_in(export_folder)
+
+
+def test_with_json_an_error_is_a_document_too(tmp_path):
+    for arguments in (["--max-drop", "many"], [tmp_path / "absent", "-o", tmp_path / "out"]):
+        result = cli("export", "--json", *arguments)
+        document = json.loads(result.stdout)
+        assert document["exit_status"] == result.exit_code == 2
+        assert document["error"] in result.stderr

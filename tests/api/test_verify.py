@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from dataclasses import replace
 import pytest
 
 import mobileflower
+from mobileflower.data.duplicates.seen import marks_of
+from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.exporting.folder import open_export
 from mobileflower.formats.description import Description
@@ -66,3 +69,54 @@ def test_a_newer_format_says_so(out):
     report = json.loads((out / "report.json").read_text())
     (out / "report.json").write_text(json.dumps(report | {"format_version": 99}))
     assert_one_line_error(cli("verify", out), 2, "version 99", "Upgrade")
+
+
+def test_a_swapped_file_is_refused_however_good(out):
+    shutil.copyfile(out / "verify/float.tflite", out / "model.tflite")
+    assert_one_line_error(cli("verify", out), 2, "isn't the file that was exported")
+    with pytest.raises(mobileflower.InputError, match="isn't the file"):
+        open_export(out).check_fit_to_ship()
+
+
+def test_edited_labels_are_refused_but_windows_line_ends_are_not(out):
+    (out / "labels.txt").write_text("\n".join(support.CLASSES), "utf-8-sig", newline="\r\n")
+    assert cli("verify", out).exit_code == 0
+    (out / "labels.txt").write_text("\n".join(support.CLASSES[::-1]))
+    assert_one_line_error(cli("verify", out), 2, "labels.txt", "in 2 of its lines")
+
+
+def test_a_later_verify_settles_the_verdict_on_the_page(out, tmp_path):
+    assert open_export(out).verdict == "inconclusive"
+    assert_one_line_error(cli("verify", out, "--strict"), 1, "--strict")
+    mobileflower.verify(out, data=support.draw_class_folders(tmp_path / "more", 80, 3000))
+    assert open_export(out).verdict == "passed"
+    assert "<h1>Passed</h1>" in (out / "report.html").read_text("utf-8")
+
+
+def test_an_export_that_was_refused_since_is_not_shipped(out, tiny_module, photo_folder):
+    open_export(out).check_fit_to_ship()
+    with pytest.raises(mobileflower.GateFailed):
+        mobileflower.export(tiny_module, calibration=photo_folder, size=32, out=out, strict=True)
+    with pytest.raises(mobileflower.InputError, match="an earlier one"):
+        open_export(out).check_fit_to_ship()
+
+
+def test_training_photos_never_count_toward_top1(out, tmp_path):
+    photos = support.draw_class_folders(tmp_path / "more", 20, 3000)
+    seen = json.loads((out / "verify/seen.json").read_text())
+    every = open_dataset(photos).everything.photos
+    for trained, scored, labelled in ((20, 40, True), (60, 60, False)):
+        seen["training"] = sorted(marks_of(every[:trained]))
+        (out / "verify/seen.json").write_text(json.dumps(seen))
+        report = mobileflower.verify(out, data=photos)
+        assert (report.measured_on.trained_on, report.measured_on.photos) == (trained, scored)
+        assert bool(report.files[0].parity.scores) == labelled
+
+
+def test_a_closed_pipe_is_not_a_failed_gate(out):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "mobileflower", "verify", out]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
