@@ -25,6 +25,8 @@ class Model(Protocol):
     """Photos that played no part in training, calibration or selection."""
     trained_on: frozenset[str] = frozenset()
     """Digests of the photos that training or selection saw, where that is known."""
+    assumed: frozenset[str] = frozenset()
+    """The settings, such as "size" and "mean", that neither the file nor the user stated."""
 
     def probabilities(self, pixels: Pixels) -> Probabilities:
         """Of `[N, H, W, 3]` raw pixels."""

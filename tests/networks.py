@@ -69,6 +69,7 @@ OPERATORS = {
     "relu": nn.ReLU,
     "relu6": nn.ReLU6,
     "hardtanh": nn.Hardtanh,
+    "unit hardtanh": lambda: nn.Hardtanh(0, 1),
     "sigmoid": nn.Sigmoid,
     "hard sigmoid": nn.Hardsigmoid,
     "silu": nn.SiLU,
@@ -122,8 +123,8 @@ def with_statistics(module, preprocessing=PREPROCESSING):
     return module.eval()
 
 
-def graph_of(module, preprocessing=PREPROCESSING):
-    return simplify(capture(module, preprocessing))
+def graph_of(module, preprocessing=PREPROCESSING, ending="softmax"):
+    return simplify(capture(module, preprocessing, ending))
 
 
 def probabilities_of(module, pixels, preprocessing=PREPROCESSING):

@@ -8,11 +8,31 @@ from numpy.typing import NDArray
 
 from mobileflower.graph.graph import Graph, Node
 from mobileflower.graph.ops import Quantization
+from mobileflower.model import Ending, Probabilities
+
+_BATCH = 8
 
 
 def run(graph: Graph, pixels: NDArray[Any]) -> torch.Tensor:
-    """`[N, classes]` logits for raw `[N, H, W, 3]` pixels, with any int8 rounding simulated."""
+    """`[N, logits]` for raw `[N, H, W, 3]` pixels, with any int8 rounding simulated."""
     return output_of(graph, as_input(pixels), simulate).flatten(1)
+
+
+def probabilities(graph: Graph, pixels: NDArray[Any]) -> Probabilities:
+    """What a file of this graph answers."""
+    with torch.no_grad():
+        logits = [run(graph, pixels[at : at + _BATCH]) for at in range(0, len(pixels), _BATCH)]
+    return scores_of(torch.cat(logits), graph.ending).numpy()
+
+
+def scores_of(logits: torch.Tensor, ending: Ending) -> torch.Tensor:
+    match ending:
+        case "softmax":
+            return logits.softmax(1)
+        case "sigmoid":
+            return logits.sigmoid()
+        case "open":
+            return logits[:, :-1].softmax(1) * logits[:, -1:].sigmoid()
 
 
 def as_input(pixels: NDArray[Any]) -> torch.Tensor:

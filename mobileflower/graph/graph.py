@@ -6,6 +6,7 @@ from functools import cached_property
 
 from mobileflower.graph.backend import XNNPACK, Backend
 from mobileflower.graph.ops import Op, Quantization
+from mobileflower.model import Ending
 
 type Shape = tuple[int, int, int]
 """Height, width, channels."""
@@ -27,11 +28,13 @@ class Node:
 
 
 class Graph:
-    """The first node is the `Input`. The last gives `[1, 1, classes]` logits; writers add the
-    softmax, in float."""
+    """The first node is the `Input`. The last gives the logits, and writers add the `ending`, in
+    float. An open ending takes one more logit, after the classes': that the photo shows any."""
 
-    def __init__(self, nodes: Iterable[Node], backend: Backend = XNNPACK) -> None:
-        self.backend = backend
+    def __init__(
+        self, nodes: Iterable[Node], backend: Backend = XNNPACK, ending: Ending = "softmax"
+    ) -> None:
+        self.backend, self.ending = backend, ending
         self._nodes = {node.name: node for node in nodes}
 
     def __iter__(self) -> Iterator[Node]:
@@ -51,6 +54,10 @@ class Graph:
     def output(self) -> Node:
         return next(reversed(self._nodes.values()))
 
+    @property
+    def classes(self) -> int:
+        return self.output.shape[2] - (self.ending == "open")
+
     @cached_property
     def readers(self) -> dict[str, list[Node]]:
         """For each node's name, the nodes that read it."""
@@ -62,7 +69,7 @@ class Graph:
 
     def rebuilt(self, nodes: Iterable[Node]) -> Graph:
         """A graph like this one, of other nodes."""
-        return Graph(nodes, self.backend)
+        return Graph(nodes, self.backend, self.ending)
 
     def with_nodes(self, changed: Iterable[Node]) -> Graph:
         """A copy in which `changed` take the places of the nodes of the same names."""

@@ -30,10 +30,12 @@ def save_graph(graph: Graph, path: Path) -> None:
         tensors[key] = torch.as_tensor(value).clone(memory_format=torch.contiguous_format)
         return {"kind": "array" if isinstance(value, np.ndarray) else "tensor", "key": key}
 
-    document = json.dumps({"version": _VERSION, "nodes": list(graph)}, default=plain)
-    save_file(tensors, path, {"graph": document})
+    document = {"version": _VERSION, "ending": graph.ending, "nodes": list(graph)}
+    text = json.dumps(document, default=plain)
+    save_file(tensors, path, {"graph": text})
 
 
+@torch.inference_mode(False)
 def load_graph(path: Path) -> Graph:
     def revived(stored: dict[str, Any]) -> Any:
         match stored.pop("kind", None):
@@ -52,6 +54,7 @@ def load_graph(path: Path) -> Graph:
             text = file.metadata()["graph"]
             if json.loads(text)["version"] > _VERSION:
                 raise InputError(f"{path} is newer than this release reads. Upgrade mobileflower.")
-            return Graph(json.loads(text, object_hook=revived)["nodes"])
+            document = json.loads(text, object_hook=revived)
+            return Graph(document["nodes"], ending=document["ending"])
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is cut short, or isn't a graph. Copy it again.") from error

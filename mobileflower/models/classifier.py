@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
+from mobileflower.data.photos.preprocessing import GREY, Pixels, Preprocessing
 from mobileflower.data.photos.sets import PhotoSet
+from mobileflower.graph.execution import scores_of
+from mobileflower.graph.graph import Graph
+from mobileflower.graph.importers.pytorch.capture import capture
 from mobileflower.model import Ending, Model, Probabilities
 
 # Larger batches fall out of the processor's caches.
@@ -16,7 +19,7 @@ _BATCH = 8
 @dataclass
 class Classifier(Model):
     module: nn.Module
-    """In eval mode, on the CPU. Takes normalised `[N, 3, H, W]` and returns logits."""
+    """In eval mode, on the CPU. Takes `normalised` photos and returns the classes' logits."""
     arch: str
     labels: tuple[str, ...]
     preprocessing: Preprocessing
@@ -24,18 +27,32 @@ class Classifier(Model):
     held_out: PhotoSet | None = None
     trained_on: frozenset[str] = frozenset()
     ending: Ending = "softmax"
+    assumed: frozenset[str] = frozenset()
+
+    @property
+    def network(self) -> nn.Module:
+        """Returns all the logits that the ending takes."""
+        return self.module
+
+    def graph(self) -> Graph:
+        return capture(self.network, self.preprocessing, self.ending)
 
     def probabilities(self, pixels: Pixels) -> Probabilities:
         with torch.inference_mode():
             logits = [
-                self.module(normalised(batch, self.preprocessing))
+                self.network(normalised(batch, self.preprocessing))
                 for batch in torch.tensor(pixels).split(_BATCH)
             ]
-            return torch.cat(logits).softmax(1).numpy()
+            return scores_of(torch.cat(logits), self.ending).numpy()
 
 
 def normalised(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    """Raw `[N, H, W, 3]` pixels as a module's channels-last `[N, 3, H, W]` input."""
+    """Raw `[N, H, W, 3]` RGB pixels as a module's channels-last `[N, channels, H, W]` input."""
     mean = torch.tensor(preprocessing.mean, device=pixels.device) * 255
     std = torch.tensor(preprocessing.std, device=pixels.device) * 255
+    if preprocessing.channels == "bgr":
+        pixels = pixels.flip(3)
+    elif preprocessing.channels == "grey":
+        pixels = (pixels * torch.tensor(GREY, device=pixels.device)).sum(3, keepdim=True)
+        mean, std = mean[:1], std[:1]
     return ((pixels - mean) / std).permute(0, 3, 1, 2)

@@ -52,6 +52,7 @@ def save_run(classifier: Classifier, folder: Path, *, half: bool = False) -> Non
         "arch": classifier.arch,
         "labels": classifier.labels,
         "preprocessing": asdict(classifier.preprocessing),
+        "ending": classifier.ending,
         "photos": kept,
     }
     write_json(folder / DESCRIPTION, description)
@@ -73,4 +74,7 @@ def load_run(folder: Path) -> Classifier:
             "short or from another run. Copy the folder again, or train again."
         ) from error
     module.to(memory_format=torch.channels_last)
-    return Classifier(module, arch, labels, preprocessing, trained_on=trained_on, **photos)
+    ending = stored.get("ending", "softmax")
+    return Classifier(
+        module, arch, labels, preprocessing, trained_on=trained_on, ending=ending, **photos
+    )

@@ -49,6 +49,7 @@ class Observed:
 Observations = dict[str, Observed]
 
 
+@torch.inference_mode(False)
 def observe(graph: Graph, pixels: Pixels, sampled_photos: int) -> Observations:
     """Extremes come from every photo, and samples from the first `sampled_photos`."""
     sampled_photos = min(sampled_photos, len(pixels))
@@ -149,6 +150,14 @@ def _positions(node: Node, photos: int, random: torch.Generator) -> torch.Tensor
     return torch.randint(height * width, (photos, each), generator=random)
 
 
+def _margins(graph: Graph, logits: torch.Tensor) -> torch.Tensor:
+    """For each photo, the quantity whose sign decides its answer."""
+    if graph.ending == "sigmoid":
+        return logits.abs().amin(1)
+    best = logits[:, : graph.classes].topk(min(2, graph.classes)).values
+    return best[:, 0] - best[:, 1:].sum(1) + logits[:, graph.classes :].sum(1)
+
+
 def _importance(
     graph: Graph, pixels: Pixels, tables: dict[str, Activation], gates: set[str]
 ) -> dict[str, torch.Tensor]:
@@ -166,10 +175,9 @@ def _importance(
         value.register_hook(partial(record, node.name))
         return value
 
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.enable_grad():
         for batch in as_input(pixels).split(4):
             logits = output_of(graph, batch.requires_grad_(), step)
-            best = logits.flatten(1).topk(min(2, logits.shape[1])).values
-            (best[:, 0] - best[:, 1:].sum(1)).sum().backward()
+            _margins(graph, logits.flatten(1)).sum().backward()
     # A few photos say little about any one channel, so each is drawn toward its layer's median.
     return {name: total + 0.25 * total.median() for name, total in totals.items()}

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import torch
+
 from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.graph.cost import added_cost
 from mobileflower.graph.graph import Graph
@@ -65,6 +67,7 @@ def quantize(graph: Graph, pixels: Pixels, *, synthetic: bool = False) -> Quanti
     return finish(prepare(graph, pixels, synthetic=synthetic))
 
 
+@torch.inference_mode(False)
 def prepare(
     original: Graph, pixels: Pixels, effort: Effort = USUAL_EFFORT, *, synthetic: bool = False
 ) -> Prepared:
@@ -89,6 +92,7 @@ def prepare(
     return Prepared(graph, seen, legalise(graph, ranges), pixels[: effort.fitting_photos], steps)
 
 
+@torch.inference_mode(False)
 def finish(prepared: Prepared, in_float: Collection[str] = ()) -> Quantized:
     """Give integer weights to every node but those named by `in_float`."""
     ranged = place_ranges(prepared.graph, prepared.ranges, in_float)

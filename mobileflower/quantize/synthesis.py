@@ -4,6 +4,8 @@ BatchNorm layers remember the mean and variance of their training photos' featur
 optimised until it gives the same ones, and until each image looks to the model like some class.
 """
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,7 +24,10 @@ _CLASS_WEIGHT = 0.02
 _COARSENESS = (1, 2, 4, 16)
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def synthesise(classifier: Classifier, count: int = 16, steps: int = 100) -> Pixels:
+    classifier = replace(classifier, module=copy.deepcopy(classifier.module).requires_grad_(False))
     norms = [
         layer
         for layer in classifier.module.modules()
@@ -34,21 +39,13 @@ def synthesise(classifier: Classifier, count: int = 16, steps: int = 100) -> Pix
             "Give photos with --calibration FOLDER."
         )
     mismatches: list[torch.Tensor] = []
-    hooks = [
+    for layer in norms:
         layer.register_forward_pre_hook(lambda layer, x: mismatches.append(_mismatch(layer, x[0])))
-        for layer in norms
-    ]
     random = torch.Generator().manual_seed(0)
     classes = torch.randperm(len(classifier.labels), generator=random).repeat(count)[:count]
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            images = [
-                _optimise(classifier, wanted, steps, mismatches, random)
-                for wanted in classes.split(_BATCH)
-            ]
-    finally:
-        for hook in hooks:
-            hook.remove()
+    images = [
+        _optimise(classifier, wanted, steps, mismatches, random) for wanted in classes.split(_BATCH)
+    ]
     return torch.cat(images).round().to(torch.uint8).numpy()
 
 
@@ -59,8 +56,8 @@ def _optimise(
     mismatches: list[torch.Tensor],
     random: torch.Generator,
 ) -> torch.Tensor:
-    size = classifier.preprocessing.size
-    shapes = [(len(classes), 3, size // factor, size // factor) for factor in _COARSENESS]
+    size = classifier.preprocessing.shape
+    shapes = [(len(classes), 3, size[0] // factor, size[1] // factor) for factor in _COARSENESS]
     layers = [(0.1 * torch.randn(shape, generator=random)).requires_grad_() for shape in shapes]
 
     def render() -> torch.Tensor:

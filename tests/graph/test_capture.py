@@ -9,6 +9,7 @@ from mobileflower.errors import InputError
 from mobileflower.graph import ops
 from mobileflower.graph.execution import run
 from mobileflower.graph.importers.pytorch.capture import UnsupportedOperator, capture
+from mobileflower.graph.importers.pytorch.lowering import RULES
 from tests import networks
 from tests.networks import Apply
 
@@ -64,6 +65,8 @@ def _doubled_through_a_view(x):
         (lambda: nn.ConvTranspose2d(8, 8, 2, 2), "Layer 1 uses convolution that isn't"),
         (lambda: nn.AvgPool2d(3, 1, 1, count_include_pad=False), "windows differ"),
         (lambda: Apply(_doubled_through_a_view), "in place through a view"),
+        (lambda: Apply(lambda x: (x[:, :4].clamp_(-99, 99), x)[1]), "in place through a view"),
+        (lambda: Apply(lambda x: x.int().float()), "in a way that the graph doesn't reproduce"),
     ],
 )
 def test_other_operators_are_refused_by_name_and_layer(layer, named):
@@ -76,9 +79,37 @@ def test_a_feature_extractor_is_refused():
         capture(nn.Conv2d(3, 4, 3), networks.PREPROCESSING)
 
 
-def test_a_final_softmax_is_not_applied_twice():
-    module = networks.around(nn.ReLU)
-    pixels = networks.drawn_pixels(3)
-    expected = torch.tensor(networks.probabilities_of(module, pixels))
-    graph = networks.graph_of(nn.Sequential(module, nn.LogSoftmax(1)))
-    assert torch.allclose(run(graph, pixels).softmax(1), expected, atol=1e-4)
+@pytest.mark.parametrize(
+    ("last", "ending"),
+    [
+        (nn.Softmax(1), "softmax"),
+        (nn.LogSoftmax(1), "softmax"),
+        (Apply(lambda x: x.softmax(1).log()), "softmax"),
+        (nn.Sigmoid(), "sigmoid"),
+    ],
+)
+def test_a_networks_own_ending_is_not_applied_twice(last, ending):
+    module, pixels = networks.around(nn.ReLU), networks.drawn_pixels(3)
+    graph = networks.graph_of(nn.Sequential(module, last))
+    assert graph.ending == ending
+    torch.testing.assert_close(
+        run(graph, pixels), run(networks.graph_of(module, ending=ending), pixels)
+    )
+
+
+def test_a_softmax_before_the_end_is_refused():
+    module = nn.Sequential(networks.around(nn.ReLU), nn.Softmax(1), nn.Linear(6, 6))
+    with pytest.raises(UnsupportedOperator, match="Layer 1 uses softmax before the end"):
+        capture(module, networks.PREPROCESSING)
+
+
+@pytest.mark.parametrize("bounds", [(0, 1), (-1, 1), (-1, 3), (0, 500)])
+def test_a_clamp_keeps_bounds_that_equal_its_defaults(bounds):
+    graph = capture(networks.around(lambda: nn.Hardtanh(*bounds)), networks.PREPROCESSING)
+    assert [node.op.bounds for node in graph if isinstance(node.op, ops.Clamp)] == [bounds]
+
+
+def test_a_wrong_rule_is_caught_where_no_photo_would_show_it(monkeypatch):
+    monkeypatch.setitem(RULES, "hardtanh", lambda build, out, x, *_: RULES["relu"](build, out, x))
+    with pytest.raises(UnsupportedOperator, match="hardtanh in a way that"):
+        capture(networks.around(lambda: nn.Hardtanh(0, 500)), networks.PREPROCESSING)

@@ -15,6 +15,8 @@ Pixels = NDArray[np.uint8]
 Resize = Literal["stretch", "crop"]
 Channels = Literal["rgb", "bgr", "grey"]
 SIZES = range(16, 1025)
+GREY = (0.299, 0.587, 0.114)
+"""The shares of red, green and blue in grey, as Pillow, OpenCV and torchvision have them."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mobileflower.formats.description import Description
@@ -13,9 +14,11 @@ from mobileflower.graph.graph import Graph
 
 def write(graph: Graph, description: Description, path: Path) -> None:
     methods = [
-        _forward((1, *graph.input.shape), graph.output.shape[2]),
+        _forward((1, *graph.input.shape), graph.classes),
         _constant_method("get_labels", description.labels),
-        _constant_method("get_metadata", [description.metadata_json()]),
+        _constant_method(
+            "get_metadata", [replace(description, ending=graph.ending).metadata_json()]
+        ),
     ]
     delegate = xnnpack_subgraph(graph, half=description.precision == "float16")
     program = {

@@ -21,12 +21,12 @@ def xnnpack_subgraph(graph: Graph, half: bool) -> Subgraph:
 class _Writer:
     def __init__(self, graph: Graph, half: bool) -> None:
         self._graph, self._half = graph, half
-        self.file = Subgraph((1, *graph.input.shape), graph.output.shape[2])
+        self.file = Subgraph((1, *graph.input.shape), graph.classes)
         values: dict[str, int] = {}
         for node in graph:
             inputs = [values[name] for name in node.inputs] or [self.file.pixels]
             values[node.name] = self._emit(node, inputs)
-        self._softmax(graph.output, values[graph.output.name])
+        self._end(graph.output, values[graph.output.name])
 
     def _emit(self, node: Node, inputs: list[int]) -> int:
         x, emit = inputs[0], self.file.node
@@ -125,12 +125,24 @@ class _Writer:
         self._max_pool(turned, peaks, ops.MaxPool((channels, 1), (1, 1)))
         return self._reshape(node, peaks, (1, *node.shape))
 
-    def _softmax(self, last: Node, logits: int) -> None:
+    def _end(self, last: Node, logits: int) -> None:
         shape = (1, last.shape[2])
         logits = self._reshape(last, logits, shape)
         if last.quantization:
             logits = self.file.node("Convert", self.file.value(shape, None), input_id=logits)
-        self.file.node("Softmax", self.file.probabilities, input_id=logits)
+        emit, classes, output = self.file.node, self._graph.classes, self.file.probabilities
+
+        def through(kind: str, start: int, length: int) -> int:
+            part, result = (self.file.value((1, length), None) for _ in range(2))
+            window = {"offsets": [0, start], "sizes": [1, length]}
+            emit("StaticSlice", part, input_id=logits, num_dims=2, **window)
+            return emit(kind, result, input_id=part)
+
+        if self._graph.ending == "open":
+            shares, known = through("Softmax", 0, classes), through("Sigmoid", classes, 1)
+            emit("Multiply", output, input1_id=shares, input2_id=known)
+        else:
+            emit(self._graph.ending.title(), output, input_id=logits)
 
     def _reshape(self, node: Node, source: int, shape: Sequence[int]) -> int:
         fields = {"num_dims": len(shape), "new_shape": list(shape)}

@@ -6,6 +6,7 @@ providers takes. Values are channels-first, as ONNX requires; the runtime turns 
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, assert_never
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from mobileflower.formats.description import Description
+from mobileflower.formats.onnx.ending import ending_nodes
 from mobileflower.formats.onnx.runtime import LABELS_KEY, METADATA_KEY
 from mobileflower.graph import ops
 from mobileflower.graph.graph import Graph, Node
@@ -28,13 +30,13 @@ _OPSET, _IR_VERSION = 14, 7
 def write(graph: Graph, description: Description, path: Path) -> None:
     writer = _Writer(graph, half=description.precision == "float16")
     image = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, (1, *graph.input.shape))
-    output = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, (1, graph.output.shape[2]))
+    output = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, (1, graph.classes))
     model = helper.make_model(
         helper.make_graph(writer.nodes, "main", [image], [output], writer.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
-    save_with_metadata(model, description, path)
+    save_with_metadata(model, replace(description, ending=graph.ending), path)
 
 
 def save_with_metadata(model: onnx.ModelProto, description: Description, path: Path) -> None:
@@ -55,7 +57,7 @@ class _Writer:
             self._layer = node.name
             self._stored[node.name] = self._store(node)
         logits = self._apply("Flatten", self._real(graph.output))
-        self.nodes.append(helper.make_node("Softmax", [logits], [OUTPUT], OUTPUT, axis=1))
+        self.nodes += ending_nodes(logits, OUTPUT, graph.classes, graph.ending)
 
     def _store(self, node: Node) -> str:
         """The node's output as it is kept: uint8 if it is quantized, else float."""

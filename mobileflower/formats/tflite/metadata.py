@@ -18,6 +18,11 @@ from mobileflower.formats.tflite.file import LABELS_FILE, OWN_METADATA, STANDARD
 from mobileflower.formats.tflite.versions import oldest_runtime
 
 SCHEMA = Path(__file__).with_suffix(".fbs")
+_MEANINGS = {
+    "softmax": "The probability of each label.",
+    "sigmoid": "The probability of each label. Several may apply, or none.",
+    "open": "The probability of each label. If they add up to under 0.5, it is none of them.",
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ def _standard_metadata(description: Description) -> bytes:
     labels = {"name": LABELS_FILE, "description": "One label for each output, in order."}
     probability = {
         "name": "probability",
-        "description": "The probability of each label.",
+        "description": _MEANINGS[description.ending],
         "content": {"properties_type": "Features", "properties": {}},
         "extremes": {"max": [1], "min": [0]},
         "files": [labels | {"kind": "AxisLabels"}],

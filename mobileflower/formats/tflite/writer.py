@@ -1,6 +1,7 @@
 """The graph as a .tflite: uint8 pixels in, float32 probabilities out."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, assert_never
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from mobileflower.formats.description import Description
 from mobileflower.formats.tflite.builder import Flatbuffer
+from mobileflower.formats.tflite.ending import add_ending
 from mobileflower.formats.tflite.metadata import save_with_metadata
 from mobileflower.graph import ops
 from mobileflower.graph.graph import Graph, Node
@@ -24,7 +26,7 @@ _FUSED = {
 
 def write(graph: Graph, description: Description, path: Path) -> None:
     model = _Writer(graph, half=description.precision == "float16").file.model
-    save_with_metadata(model, description, path)
+    save_with_metadata(model, replace(description, ending=graph.ending), path)
 
 
 class _Writer:
@@ -35,7 +37,9 @@ class _Writer:
         for node in graph:
             inputs = [self._tensors[name] for name in node.inputs] or [pixels]
             self._tensors[node.name] = self._emit(node, inputs)
-        self._finish(pixels, self._softmax(graph.output))
+        self._finish(
+            pixels, add_ending(self.file, self._logits(graph.output), graph.classes, graph.ending)
+        )
 
     def _emit(self, node: Node, inputs: list[int]) -> int:
         match op := node.op:
@@ -205,14 +209,13 @@ class _Writer:
                 tensor = self.file.operator(kind, [tensor, constant], output)
         return tensor
 
-    def _softmax(self, last: Node) -> int:
+    def _logits(self, last: Node) -> int:
         shape = (1, last.shape[2])
         logits = self._reshape(last, "logits", self._tensors[last.name], shape)
         if last.quantization:
             real = self.file.tensor("float_logits", shape, "float32")
             logits = self.file.operator("DEQUANTIZE", [logits], real)
-        output = self.file.tensor("probabilities", shape, "float32")
-        return self.file.operator("SOFTMAX", [logits], output, schema.SoftmaxOptionsT(1.0))
+        return logits
 
     def _finish(self, pixels: int, probabilities: int) -> None:
         self.file.subgraph.inputs, self.file.subgraph.outputs = [pixels], [probabilities]

@@ -10,8 +10,15 @@ from mobileflower.graph.graph import Graph
 
 
 def centre_logits(graph: Graph) -> Graph:
-    head = graph.output.op
+    last = graph.output
+    if graph.ending == "open" and isinstance(last.op, ops.Concat):
+        last = graph[last.inputs[0]]
+    if graph.ending == "sigmoid" or last.shape[2] != graph.classes:
+        return graph
+    if len(graph.readers[last.name]) > 1:
+        return graph
+    head = last.op
     if not isinstance(head, ops.Conv) or head.groups > 1 or head.bounds != ops.UNBOUNDED:
         return graph
     weight, bias = head.weight - head.weight.mean(0), head.bias - head.bias.mean()
-    return graph.with_nodes([replace(graph.output, op=replace(head, weight=weight, bias=bias))])
+    return graph.with_nodes([replace(last, op=replace(head, weight=weight, bias=bias))])

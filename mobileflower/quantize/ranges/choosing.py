@@ -21,6 +21,8 @@ from mobileflower.quantize.ranges.error_curves import ErrorCurve, Floats
 
 _FRACTIONS = np.logspace(0, -1.7, 64)
 _RANKS_KEPT = 10
+# Beyond this, a sigmoid is within a thousandth of 0 or 1.
+_SURE = 7.0
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,11 @@ def choose_ranges(graph: Graph, seen: Observations) -> Ranges:
     groups: dict[str, Group] = {}
     for name, members in sharing_sets(graph).items():
         makers = [node for node in members if not node.op.picks]
-        if fixed := _fixed_range(graph, makers[0], seen):
-            ranges[makers[0].name] = fixed
+        if fixed := makers[0].op.fixed_range:
+            importance = seen[makers[0].name].importance.sum().item() if makers[0].inputs else 0
+            ranges[makers[0].name] = Range(fixed, importance * fixed.scale**2 / 12)
+        elif name == graph.output.name and all(n.op.bounds == ops.UNBOUNDED for n in makers):
+            ranges |= dict.fromkeys((node.name for node in makers), _logits_range(graph, seen))
         elif len(makers) > 1 or makers[0].name not in tables:
             groups[name] = {node.name: ErrorCurve.of(graph, node, seen) for node in makers}
             ranges |= _on_one_scale([groups[name]])
@@ -95,17 +100,16 @@ def _components(graph: Graph, joins: Callable[[Node], bool]) -> dict[str, list[N
     return components
 
 
-def _fixed_range(graph: Graph, node: Node, seen: Observations) -> Range | None:
-    if fixed := node.op.fixed_range:
-        importance = seen[node.name].importance.sum().item() if node.inputs else 0
-        return Range(fixed, importance * fixed.scale**2 / 12)
-    if node is graph.output and node.op.bounds == ops.UNBOUNDED:
-        # Only the best few classes need telling apart, but a surer photo must still fit.
-        best = seen[node.name].peaks.topk(min(_RANKS_KEPT, node.shape[2])).values
-        low, high = best.min().item(), best.max().item()
-        logits = _spanning(low - 0.05 * (high - low), high + 0.1 * (high - low))
-        return Range(logits, 2 * logits.scale**2 / 12)
-    return None
+def _logits_range(graph: Graph, seen: Observations) -> Range:
+    """Only the best few classes need telling apart, but a surer photo must still fit."""
+    logits = seen[graph.output.name].peaks[:, : graph.classes]
+    best = logits.topk(min(_RANKS_KEPT, graph.classes)).values
+    low, high = best.min().item(), best.max().item()
+    low, high = low - 0.05 * (high - low), high + 0.1 * (high - low)
+    if graph.ending != "softmax":
+        low, high = min(low, -_SURE), max(high, _SURE)
+    chosen = _spanning(low, high)
+    return Range(chosen, 2 * chosen.scale**2 / 12)
 
 
 def _on_one_scale(groups: list[Group], exact: Iterable[str] = ()) -> Ranges:

@@ -3,16 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from mobileflower import progress
 from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.gate.statistics import likely_drop
 from mobileflower.graph import ops
 from mobileflower.graph.cost import added_cost
-from mobileflower.graph.execution import run
+from mobileflower.graph.execution import probabilities
 from mobileflower.graph.graph import Graph
-from mobileflower.model import Probabilities
 from mobileflower.quantize.activations import activations_by_output
 from mobileflower.quantize.pipeline import Effort, Prepared, Quantized, finish, prepare
 from mobileflower.quantize.recovery.reconstruction import reconstruct
@@ -34,10 +32,10 @@ def escalate(
         pixels, spare = pixels[:kept], np.concatenate([pixels[kept:], spare])
     if not len(spare):
         return None
-    reference = _answers(graph, spare)
+    reference = probabilities(graph, spare)
 
     def drop(candidate: Quantized) -> float:
-        return likely_drop(reference, _answers(candidate.graph, spare))
+        return likely_drop(reference, probabilities(candidate.graph, spare))
 
     prepared = prepare(graph, pixels, _FULL_EFFORT, synthetic=synthetic)
     plain = finish(prepared)
@@ -64,12 +62,6 @@ def escalate(
                 lowest, best = found, candidate
         count = (low + high) // 2 if met else min(2 * count, len(ladder))
     return met or best
-
-
-def _answers(graph: Graph, pixels: Pixels) -> Probabilities:
-    with torch.no_grad():
-        logits = [run(graph, pixels[at : at + 8]) for at in range(0, len(pixels), 8)]
-    return torch.cat(logits).softmax(1).numpy()
 
 
 def _float_ladder(quantized: Quantized) -> list[frozenset[str]]:

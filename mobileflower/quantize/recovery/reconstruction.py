@@ -24,6 +24,7 @@ _MOST_VALUES = 2**26
 _WEIGHT_RATE, _BIAS_RATE = 0.05, 0.005
 
 
+@torch.inference_mode(False)
 def reconstruct(prepared: Prepared, quantized: Quantized) -> tuple[Graph, list[str]]:
     """The graph with its worst blocks retrained, and the last layer of each that improved."""
     graph, improved = quantized.graph, []

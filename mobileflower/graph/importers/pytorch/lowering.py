@@ -21,6 +21,7 @@ RULES: dict[str, Rule] = {}
 
 MOVES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze", "transpose", "t"}
 MOVES |= {"permute", "slice", "select", "split", "split_with_sizes", "channel_shuffle", "expand"}
+MOVES |= {"flip"}
 """Operations that only rearrange elements."""
 
 
@@ -34,16 +35,17 @@ def _rule(*names: str) -> Callable[[Rule], Rule]:
 
 @_rule("clone", "alias", "detach", "_to_copy", "as_strided")
 def _identity(_: Builder, out: torch.Size, x: Traced, *__: Any, **___: Any) -> Traced:
-    # Adaptive pooling restrides its result in place; capture's final check catches other uses.
+    # Adaptive pooling restrides its result in place; capture's check catches other uses.
     if out != x.shape:
         raise Refused("that changes the shape")
     return x
 
 
-@_rule("_log_softmax")
-def _log_softmax(_: Builder, __: torch.Size, x: Traced, *___: Any) -> Traced:
-    """The file's own softmax gives the same result without it."""
-    return x
+@_rule("logit")
+def _logit(build: Builder, _: torch.Size, x: Traced, *__: Any) -> Traced:
+    if not isinstance(x.node.op, ops.Sigmoid) or any(x.padding):
+        raise Refused("of anything but a sigmoid")
+    return replace(x, node=next(node for node in build.nodes if node.name == x.node.inputs[0]))
 
 
 @_rule("constant_pad_nd")
@@ -72,8 +74,8 @@ def _convolution(
     if transposed or len(out) != 4 or isinstance(weight, Traced) or isinstance(bias, Traced):
         raise Refused("that isn't a plain two-dimensional one")
     source, sides = _padded(build, x, padding, fill=0)
-    bias = torch.zeros(len(weight)) if bias is None else bias.detach()
-    conv = ops.Conv(weight.detach(), bias, _pair(stride), sides, _pair(dilation), groups)
+    bias = torch.zeros(len(weight)) if bias is None else bias.clone()
+    conv = ops.Conv(weight.clone(), bias, _pair(stride), sides, _pair(dilation), groups)
     return build.add(conv, [source], _shape(out))
 
 
@@ -130,6 +132,16 @@ def _subtract(build: Builder, out: torch.Size, a: Any, b: Any, alpha: float = 1)
     return _add(build, out, a, b, -alpha)
 
 
+@_rule("rsub")
+def _subtract_from(build: Builder, out: torch.Size, a: Any, b: Any, alpha: float = 1) -> Any:
+    return _add(build, out, b, a, -alpha)
+
+
+@_rule("neg")
+def _negate(build: Builder, _: torch.Size, x: Traced) -> Node:
+    return build.affine(build.feature_map(x), -1, 0)
+
+
 @_rule("mul")
 def _multiply(build: Builder, out: torch.Size, a: Any, b: Any) -> Node:
     if isinstance(a, Traced) and isinstance(b, Traced):
@@ -147,11 +159,18 @@ def _divide(build: Builder, out: torch.Size, a: Any, b: Any, rounding_mode: Any 
 
 
 @_rule("hardtanh", "clamp", "clamp_min")
-def _clamp(build: Builder, _: torch.Size, x: Traced, low: Any = -1, high: Any = None) -> Node:
+def _clamp(build: Builder, _: torch.Size, x: Traced, low: Any, high: Any = None) -> Node:
+    if any(isinstance(bound, Traced) or getattr(bound, "ndim", 0) for bound in (low, high)):
+        raise Refused("to bounds that vary")
     bounds = (-math.inf if low is None else float(low), math.inf if high is None else float(high))
     if not bounds[0] <= 0 <= bounds[1]:
         raise Refused("to a range that leaves out zero")
     return build.add(ops.Clamp(bounds), [build.feature_map(x)])
+
+
+@_rule("clamp_max")
+def _clamp_above(build: Builder, out: torch.Size, x: Traced, high: Any) -> Any:
+    return _clamp(build, out, x, None, high)
 
 
 @_rule("relu")
@@ -272,7 +291,8 @@ def _window(x: Traced, out: torch.Size) -> list[int]:
 def _padded(
     build: Builder, x: Traced, padding: Sequence[int], fill: float
 ) -> tuple[Node, ops.Padding]:
-    if any(x.padding) and x.fill != fill:
+    never_wins = fill == -math.inf and x.fill <= max(x.node.op.bounds[0], -1e30)
+    if any(x.padding) and x.fill != fill and not never_wins:
         raise Refused(f"after padding with {x.fill}")
     (rows, columns), (top, bottom, left, right) = _pair(padding), x.padding
     source = build.feature_map(replace(x, padding=(0, 0, 0, 0)))
