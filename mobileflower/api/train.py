@@ -14,7 +14,7 @@ from mobileflower.training.loop import Epoch
 from mobileflower.training.partition import partition
 from mobileflower.training.plan import make_plan
 from mobileflower.training.publish import publishing_run
-from mobileflower.training.resuming import check_output
+from mobileflower.training.resuming import claiming_run, description_of
 from mobileflower.training.trainer import Trainer, scored
 
 
@@ -88,9 +88,9 @@ def train(
     )
     if unlabelled and not plan.recipe.distillation:
         raise InputError("--unlabelled photos need a teacher. Pass --recipe distill, or drop them.")
-    check_output(out, resume, overwrite)
+    inputs = data, unlabelled, weights, teacher_weights, *map(description_of, (teacher, guide))
 
-    with best_hardware() as hardware:
+    with claiming_run(out, resume, overwrite, inputs), best_hardware() as hardware:
         parts = partition(data, split, seed, unlabelled)
         if epochs is None:
             plan = plan.lengthened_for(len(parts.taught))
@@ -107,24 +107,24 @@ def train(
         outcome, parts = trainer.train(student, plan), trainer.parts
         answers = trainer.probabilities(student, parts.held_out)
 
-    result = TrainResult(
-        out,
-        student.arch,
-        plan.name,
-        trainer.teacher.classifier.arch if trainer.teacher else None,
-        student.preprocessing.size,
-        seed,
-        parts.name,
-        len(parts.classes),
-        parts.counts(),
-        sum(parameter.numel() for parameter in student.module.parameters()),
-        outcome.trainable_parameters,
-        outcome.validation,
-        outcome.chosen,
-        scored(answers, parts.held_out) if parts.held_out else None,
-        outcome.history,
-    )
-    if hardware.leads:
-        with publishing_run(student, trainer, "training.json", result) as folder:
-            draw_curves(outcome.history, folder / "curves.png")
+        result = TrainResult(
+            out,
+            student.arch,
+            plan.name,
+            trainer.teacher.classifier.arch if trainer.teacher else None,
+            student.preprocessing.size,
+            seed,
+            parts.name,
+            len(parts.classes),
+            parts.counts(),
+            sum(parameter.numel() for parameter in student.module.parameters()),
+            outcome.trainable_parameters,
+            outcome.validation,
+            outcome.chosen,
+            scored(answers, parts.held_out) if parts.held_out else None,
+            outcome.history,
+        )
+        if hardware.leads:
+            with publishing_run(student, trainer, "training.json", result) as folder:
+                draw_curves(outcome.history, folder / "curves.png")
     return result

@@ -11,7 +11,7 @@ from mobileflower.scoring.metrics import Scores
 from mobileflower.training.hardware import best_hardware
 from mobileflower.training.partition import partition
 from mobileflower.training.publish import calibration_photos, publishing_run
-from mobileflower.training.resuming import check_output
+from mobileflower.training.resuming import claiming_run, description_of
 from mobileflower.training.trainer import Trainer
 from mobileflower.tuning.candidates import affordable_photos, candidate_plans
 from mobileflower.tuning.frontier import draw_frontier
@@ -66,9 +66,9 @@ def tune(
     goal = goal_of(max_ms, max_instructions, max_drop, minutes)
     plans = candidate_plans(archs, sizes, weights, teacher, teacher_weights)
     meter = choose_meter(device, needs_phone=bool(max_ms), needs_qemu=bool(max_instructions))
-    check_output(out, resume, overwrite)
+    inputs = data, unlabelled, weights, teacher_weights, description_of(teacher)
 
-    with best_hardware() as hardware:
+    with claiming_run(out, resume, overwrite, inputs), best_hardware() as hardware:
         parts = affordable_photos(partition(data, split, seed, unlabelled), minutes, hardware, seed)
         progress.note(f"Searching for {minutes:g} minutes. Cost is in {meter.unit}.")
         settings = {"options": repr((plans, goal, minutes, seed)), "units of cost": meter.unit}
@@ -85,12 +85,12 @@ def tune(
             )
         trials = search.refine(result.trials)
 
-    chosen = goal.choose(trials, len(parts.validation))
-    student, result = search.model(chosen), replace(result, trials=trials, chosen=chosen)
-    if parts.held_out:
-        report = gated(student, calibration_photos(trainer), parts.held_out)
-        result = replace(result, held_out=report.files[0].parity.scores, gate=report.summary)
-    with publishing_run(student, trainer, "tuning.json", result) as folder:
-        title = f"{parts.name}: {len(parts.validation):,} validation photos"
-        draw_frontier(trials, chosen, goal, meter.unit, title, folder / "tuning.png")
+        chosen = goal.choose(trials, len(parts.validation))
+        student, result = search.model(chosen), replace(result, trials=trials, chosen=chosen)
+        if parts.held_out:
+            report = gated(student, calibration_photos(trainer), parts.held_out)
+            result = replace(result, held_out=report.files[0].parity.scores, gate=report.summary)
+        with publishing_run(student, trainer, "tuning.json", result) as folder:
+            title = f"{parts.name}: {len(parts.validation):,} validation photos"
+            draw_frontier(trials, chosen, goal, meter.unit, title, folder / "tuning.png")
     return result

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from inspect import isroutine
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from mobileflower.training.caches.features import FeatureCache, Vector
 from mobileflower.training.hardware import Hardware
 
 _SAVED_TOGETHER = 256
+_SETTING = int | float | str | tuple
 
 
 def features_and_logits(module: nn.Module, inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -45,9 +47,7 @@ def frozen_features(
     teacher: bool = False,
 ) -> torch.Tensor:
     """`[photos, width]`, computed in float32 like the exported model, unless it is a `teacher`."""
-    cache = FeatureCache(
-        backbone_digest(module, (preprocessing, hardware.device.type, teacher, False))
-    )
+    cache = FeatureCache(backbone_digest(module, (preprocessing, hardware.device.type, teacher)))
     digests = [photo.digest() for photo in photos]
     by_digest = dict(zip(digests, photos, strict=True))
     share = list(by_digest)[hardware.rank :: hardware.processes]
@@ -59,17 +59,20 @@ def frozen_features(
     batches = pixel_batches([by_digest[digest] for digest in missing], preprocessing, batch)
     starts = progress.track(range(0, len(missing), batch), "Computing features")
     unsaved: dict[str, Vector] = {}
-    for start, pixels in zip(starts, batches, strict=True):
-        # Kernels round differently for each batch size, and a cached vector mustn't depend on it.
-        full = torch.tensor(np.resize(pixels, (batch, *pixels.shape[1:])), device=hardware.device)
-        inputs = normalised(full, preprocessing)
-        with torch.no_grad(), hardware.teacher_precision() if teacher else nullcontext():
+    # One context for all batches, since it keeps the weights that it has cast.
+    with torch.no_grad(), hardware.teacher_precision() if teacher else nullcontext():
+        for start, pixels in zip(starts, batches, strict=True):
+            # Kernels round differently for each batch size, which a cached vector mustn't show.
+            full = torch.tensor(
+                np.resize(pixels, (batch, *pixels.shape[1:])), device=hardware.device
+            )
+            inputs = normalised(full, preprocessing)
             rows = features_and_logits(module, inputs)[0].float().cpu().numpy()
-        unsaved.update(zip(missing[start : start + batch], rows, strict=False))
-        if len(unsaved) >= _SAVED_TOGETHER or start + batch >= len(missing):
-            cache.put(unsaved)
-            vectors |= unsaved
-            unsaved = {}
+            unsaved.update(zip(missing[start : start + batch], rows, strict=False))
+            if len(unsaved) >= _SAVED_TOGETHER or start + batch >= len(missing):
+                cache.put(unsaved)
+                vectors |= unsaved
+                unsaved = {}
     module.cpu()
 
     for others in hardware.gathered(vectors):
@@ -79,11 +82,23 @@ def frozen_features(
 
 
 def backbone_digest(module: nn.Module, settings: object = None) -> str:
-    """Names `settings` and every weight but the head's."""
+    """Names `settings`, the layers and the weights, all but the head's."""
     head = {parameter.data_ptr() for parameter in head_of(module).parameters()}
-    digest = hashlib.sha256(repr((type(module).__name__, settings)).encode())
+    digest = hashlib.sha256(repr((_layers(module), settings)).encode())
     for name, tensor in module.state_dict().items():
         if tensor.data_ptr() not in head:
             digest.update(name.encode())
             digest.update(tensor.cpu().contiguous().numpy())
     return digest.hexdigest()[:24]
+
+
+def _layers(module: nn.Module) -> list[object]:
+    """Twins take the same weights, and differ only in a padding, an activation or a flag."""
+    head, ignored = head_of(module), ("training", "num_classes")
+    return [
+        (type(layer).__name__, name, getattr(value, "__name__", value))
+        for layer in module.modules()
+        if layer is not head
+        for name, value in {"": "", **vars(layer)}.items()
+        if name not in ignored and (isinstance(value, _SETTING) or isroutine(value))
+    ]

@@ -60,9 +60,22 @@ class Hardware:
         return items
 
 
+def leads() -> bool:
+    """Whether this is the only process, or the first that `torchrun` started."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 @contextmanager
 def best_hardware() -> Iterator[Hardware]:
-    """CUDA or MPS where there is one, joined to the other processes that `torchrun` started."""
+    """CUDA or MPS where there is one, joined to the other processes that `torchrun` started.
+
+    Inside, gradients are on whatever the caller's mode. Its random state comes back afterwards.
+    """
+    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng():
+        yield from _joined()
+
+
+def _joined() -> Iterator[Hardware]:
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     accelerated = device.type != "cpu"
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:

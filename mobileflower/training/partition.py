@@ -11,6 +11,7 @@ import numpy as np
 
 from mobileflower import progress
 from mobileflower.data.duplicates.finding import report_straddling, straddling
+from mobileflower.data.duplicates.seen import recognised
 from mobileflower.data.layouts.datasets import Dataset, open_dataset
 from mobileflower.data.photos.screening import without_broken
 from mobileflower.data.photos.sets import Photo, PhotoSet
@@ -67,11 +68,9 @@ class Partition:
         unlabelled = self.unlabelled[: photos - len(train)]
         return replace(self, train=train, validation=validation, unlabelled=unlabelled)
 
-    def unseen_by(self, digests: frozenset[str]) -> Self:
+    def unseen_by(self, marks: frozenset[str]) -> Self:
         """Without the held-out photos that a teacher learnt from."""
-        unseen = [
-            n for n, photo in enumerate(self.held_out.photos) if photo.digest() not in digests
-        ]
+        unseen = [n for n, seen in enumerate(recognised(self.held_out.photos, marks)) if not seen]
         if seen := len(self.held_out) - len(unseen):
             progress.note(
                 f"The teacher trained on {seen:,} held-out photos, so they aren't scored."

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from mobileflower.data.duplicates.seen import marks_of
 from mobileflower.data.photos.decoding import load_pixels, open_photo
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.data.splits import balanced_sample
@@ -25,7 +26,7 @@ def calibration_photos(trainer: Trainer, count: int = _CALIBRATION_PHOTOS) -> Ph
 
 def _with_photos(student: Classifier, trainer: Trainer) -> Classifier:
     parts, teacher = trainer.parts, trainer.teacher
-    seen = frozenset(photo.digest() for photo in parts.taught + parts.validation.photos)
+    seen = marks_of(parts.taught + parts.validation.photos)
     return replace(
         student,
         calibration=calibration_photos(trainer),

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,23 +12,45 @@ from urllib.parse import quote
 import torch
 
 from mobileflower.errors import InputError
-from mobileflower.folders import check_target, replacing
-from mobileflower.models.runs import KIND
-from mobileflower.training.hardware import Hardware
+from mobileflower.folders import claiming, replacing
+from mobileflower.models.runs import DESCRIPTION, KIND
+from mobileflower.training.hardware import Hardware, leads
 
 _FOLDER = ".unfinished"
 _SETTINGS = "settings"
+_ENTRIES = (
+    *(DESCRIPTION, "model.safetensors", "trained_on.txt", "calibration", "held_out", "example.jpg"),
+    *("training.json", "curves.png", "tuning.json", "tuning.png"),
+)
 
 
-def check_output(out: Path, resume: bool, overwrite: bool) -> None:
-    """Refuse, before any work, to lose a finished run or an unfinished one."""
+@contextmanager
+def claiming_run(out: Path, resume: bool, overwrite: bool, inputs: Iterable[Any]) -> Iterator[None]:
+    """Hold `out`. Refuses, before any work, to lose an input, a run or unfinished training."""
+    if not leads():
+        yield
+        return
     unfinished = _file(out, _SETTINGS).exists()
-    check_target(out, KIND, replace=resume and unfinished, overwrite=overwrite)
-    if unfinished and not (resume or overwrite):
-        raise InputError(
-            f"{out} holds unfinished training. Pass --resume to go on, or --overwrite to start "
-            "again."
-        )
+    again = resume and unfinished
+    with claiming(
+        out,
+        KIND,
+        replace=again,
+        overwrite=overwrite,
+        writes=_ENTRIES,
+        inputs=inputs,
+    ):
+        if unfinished and not (resume or overwrite):
+            raise InputError(
+                f"{out} holds unfinished training. Pass --resume to go on, or --overwrite to "
+                "start again."
+            )
+        yield
+
+
+def description_of(run: str | Path | None) -> Path | None:
+    """What stands for a teacher or a guide among the inputs, if it is a run folder."""
+    return Path(run, DESCRIPTION) if run else None
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.exporting.photo_plan import PhotoPlan, plan_photos
-from mobileflower.exporting.pipeline import choose_route, write_and_check
+from mobileflower.exporting.pipeline import write_and_check
 from mobileflower.exporting.routes import GraphRoute, Route
-from mobileflower.formats.description import Description
+from mobileflower.exporting.sources import choose_route
 from mobileflower.gate.report import Report
 from mobileflower.models.classifier import Classifier
 
@@ -34,8 +34,7 @@ def gated(model: Classifier, calibration: PhotoSet, held_out: PhotoSet) -> Repor
 
 
 def _route(model: Classifier) -> Route:
-    description = Description(model.arch, model.labels, model.preprocessing, "int8")
-    route = choose_route(model, ["tflite"], description)
+    route = choose_route(model, ["tflite"], "int8")
     if not isinstance(route, GraphRoute):
         raise InputError(f"tune can't measure {model.arch}. Choose another --arch, or use train.")
     return route

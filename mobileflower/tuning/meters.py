@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mobileflower.devices.choosing import Device, kind_of, open_devices
-from mobileflower.devices.qemu.emulator import find_qemu
-from mobileflower.devices.timing.benchmark import Benchmark, measure
+from mobileflower.devices.qemu.emulator import Emulator, find_qemu
+from mobileflower.devices.timing.measuring import measure
+from mobileflower.devices.timing.request import Request
 from mobileflower.errors import InputError, MissingError
 from mobileflower.models.classifier import Classifier
 from mobileflower.scoring.cost import cost_of_classifier
@@ -19,7 +20,9 @@ class Meter:
     def cost(self, model: Classifier, int8_file: Path) -> float:
         if self.device is None:
             return cost_of_classifier(model).macs
-        (row,) = measure(Benchmark([int8_file], threads=[1]), self.device)
+        kind = "emulated" if isinstance(self.device, Emulator) else "phone"
+        request = Request(kind, [1], None, "cpu", None, None, None, cross_check=False, clean=False)
+        (row,) = measure(request, [int8_file], self.device)
         return round(row.timing.typical_ms, 3) if row.timing else float(row.instructions or 0)
 
 
