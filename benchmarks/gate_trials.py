@@ -31,7 +31,7 @@ from mobileflower.models.loading import load_classifier
 from mobileflower.quantize.pipeline import finish, prepare
 
 POPULATION, CALIBRATION, TRIALS = 1200, 64, 200
-SEVERITIES = 2 ** np.linspace(0, 4, 17)
+SEVERITIES = 2 ** np.linspace(0, 4, 65)
 
 
 def coarse_activations(prepared, severity):
