@@ -154,4 +154,4 @@ def _soc(properties: dict[str, str], hardware: str | None) -> str | None:
     # ro.soc.* came with Android 12. A platform name can cover several chips, so it is last.
     stated = _branded(properties, "ro.soc") or hardware or properties.get("ro.board.platform")
     chip = find_snapdragon(stated) if stated else None
-    return f"Snapdragon {chip.name} ({chip.part})" if chip else stated or None
+    return chip.label if chip else stated or None

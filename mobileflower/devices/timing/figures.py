@@ -77,6 +77,19 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class NpuCost:
+    """What Qualcomm's compiler says of a network. The last two need the NPU to take all of it."""
+
+    soc: str
+    operators: int
+    taken: int
+    bytes_moved: int | None = None
+    """Between the NPU and memory, for one photo."""
+    estimated_cycles: int | None = None
+    """For a Hexagon v73, whatever `soc` is."""
+
+
+@dataclass(frozen=True)
 class Measurement:
     file: str
     size_bytes: int
@@ -95,6 +108,9 @@ class Measurement:
     """The battery's, after the runs."""
     throttling: tuple[str, ...] = ()
     """The signs that the phone was held back."""
+    npu: NpuCost | None = None
+    reason: str | None = None
+    """Why the GPU or NPU didn't take the whole graph."""
 
 
 @dataclass(frozen=True)
@@ -115,3 +131,4 @@ class Timed:
     runtime: str
     timing: Timing
     delegation: Delegation | None = None
+    reason: str | None = None
