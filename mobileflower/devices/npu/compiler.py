@@ -22,7 +22,7 @@ ESTIMATED_CHIP = Snapdragon("SA8255", "Ride", 73, 52)
 HEADER = 256
 """ExecuTorch's, before QNN's binary: a magic number, a signature, the size, then padding."""
 _SCHEMA = flatc.EXECUTORCH / "backends/qualcomm/serialization/qc_compiler_spec.fbs"
-_CYCLES = "Simulated (Accelerator exec cycles)"
+CYCLES = "Simulated (Accelerator exec cycles)"
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def compile_network(network: Network, chip: Snapdragon, name: str) -> Compiled:
     moved = re.findall(r"\b(?:read|write)_total_bytes=(\d+)", log)
     # The header's signature tells models apart. As the time of day, it would differ on each export.
     signed = binary[:4] + hashlib.sha256(binary[HEADER:]).digest()[:8] + binary[12:]
-    return Compiled(signed, sum(map(int, moved)), figures.get(_CYCLES))
+    return Compiled(signed, sum(map(int, moved)), figures.get(CYCLES))
 
 
 def estimate(network: Network, name: str) -> int:

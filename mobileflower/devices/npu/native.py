@@ -20,6 +20,7 @@ _FIXED = {
 }
 # Places in QNN's `QnnInterface_t`, counted in pointers, of the functions that read a profile.
 _GET_EVENTS, _GET_SUB_EVENTS, _GET_EVENT_DATA = 35, 36, 37
+_ON_CPU = "offload_graph_io_quantization"
 _CONSTANTS = "metadata", "labels"
 _compiler: _Compiler
 _infer: Callable[[NDArray[np.uint8]], Any]
@@ -157,9 +158,10 @@ def load_onnx(file: Path, settings: dict[str, str]) -> None:
     devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == qnn.EP_NAME]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    where = {"backend_path": qnn.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
-    options.add_provider_for_devices(devices, where | settings)
+    settings = {"backend_path": qnn.get_qnn_htp_path(), _ON_CPU: "0"} | settings
+    if settings[_ON_CPU] == "0":
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_provider_for_devices(devices, settings)
     session = onnxruntime.InferenceSession(file, options, enable_fallback=False)
     _infer = lambda photo: session.run(None, {session.get_inputs()[0].name: photo})[0]  # noqa: E731
 

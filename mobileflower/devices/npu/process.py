@@ -39,6 +39,17 @@ def library_folder() -> Path:
     return Path(package.origin).parent
 
 
+def qnn_environment() -> dict[str, str]:
+    paths = filter(None, (str(library_folder()), os.environ.get("LD_LIBRARY_PATH")))
+    return os.environ | {
+        "LD_LIBRARY_PATH": os.pathsep.join(paths),
+        # With this unset, ExecuTorch's back end may download Qualcomm's whole SDK.
+        "QNN_SDK_ROOT": "",
+        "EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT": "executorch",  # So that torch isn't loaded.
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
+
+
 class QnnFailed(MissingError):
     """`reason` is the first error in Qualcomm's log, or else how the call ended."""
 
@@ -49,15 +60,7 @@ class QnnFailed(MissingError):
 
 class QnnProcess:
     def __init__(self) -> None:
-        folder = str(library_folder())
-        paths = filter(None, (folder, os.environ.get("LD_LIBRARY_PATH")))
-        environment = os.environ | {
-            "LD_LIBRARY_PATH": os.pathsep.join(paths),
-            # With this unset, ExecuTorch's back end may download Qualcomm's whole SDK.
-            "QNN_SDK_ROOT": "",
-            "EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT": "executorch",  # So that torch isn't loaded.
-            "ORT_DISABLE_TELEMETRY": "1",
-        }
+        environment = qnn_environment()
         self._patience = processes.patience(_PATIENCE)
         self._log = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115
         self._process: Any = subprocess.Popen(

@@ -12,6 +12,8 @@ from mobileflower.devices.npu.network import Network, Operator, Tensor
 _WEIGHTED = "Conv2d", "DepthWiseConv2d", "FullyConnected"
 _MOVING = "Reshape", "StridedSlice"
 _SCORING = "Softmax", "Sigmoid"
+# The scales and zero of 16-bit values from 0 to 1.
+_CHANCES: tuple[tuple[float, ...], int] = (2.0**-16,), 0
 
 
 def fitted(network: Network, wide: Collection[str] = ()) -> Network:
@@ -116,12 +118,18 @@ def fix_ending(network: Network) -> Network:
     if logits.dtype == "uint8":
         operators.append(Operator("Convert", (logits,), logits.widened()))
     for operator in ending:
-        source = fixed.get(operator.inputs[0].name)
-        if source is None or operator.kind not in (*_MOVING, *_SCORING):
+        if operator.kind not in (*_MOVING, *_SCORING, "ElementWiseMultiply") or any(
+            tensor.name not in fixed for tensor in operator.inputs
+        ):
             return network
-        scales, zero = ((2.0**-16,), 0) if operator.kind in _SCORING else source.coding[1:]
+        inputs = tuple(fixed[tensor.name] for tensor in operator.inputs)
+        scales, zero = inputs[0].coding[1:]
+        if operator.kind in _SCORING:
+            scales, zero = _CHANCES
+        elif operator.kind not in _MOVING and {t.coding[1:] for t in inputs} != {_CHANCES}:
+            return network
         output = Tensor(f"{operator.output.name}/16", operator.output.shape, "uint16", scales, zero)
-        operators.append(replace(operator, inputs=(source,), output=output))
+        operators.append(replace(operator, inputs=inputs, output=output))
         fixed[operator.output.name] = output
     operators.append(Operator("Dequantize", (fixed[network.output.name],), network.output))
     return Network(network.input, operators)
