@@ -20,6 +20,7 @@ def export(
     model: ModelSource = None,
     *,
     targets: str | Sequence[str] = "tflite",
+    soc: str | Sequence[str] = (),
     out: str | Path = "out",
     calibration: str | Path | None = None,
     data: str | Path | None = None,
@@ -38,7 +39,12 @@ def export(
     """
     out, targets = Path(out).expanduser(), _checked_targets(targets, precision)
     limits, labels = Limits(max_drop, min_accuracy, strict), options.get("labels")
-    writes = entries_for(FORMATS[target].file_name for target in targets)
+    names, compiled = [FORMATS[target].file_name for target in targets], []
+    if soc:
+        from mobileflower.exporting.compiling import compilations
+
+        compiled = compilations(soc, targets, precision)
+    writes = entries_for([*names, *(name for each in compiled for name in each.file_names)])
     inputs = model, calibration, data, labels
     with (
         claiming(out, KIND, replace=True, overwrite=overwrite, writes=writes, inputs=inputs),
@@ -68,12 +74,13 @@ def export(
                 builtin=model is None and options.get("arch") is None,
                 calibrating=precision == "int8",
             )
-            report = write_and_check(source, options, route, plan, limits, Path(scratch, "draft"))
+            draft = Path(scratch, "draft")
+            report = write_and_check(source, options, route, plan, limits, draft, compiled)
         if objection := limits.objection(report, "Calibrate on more photos like the gate's."):
             page = out / REJECTED / "report.html"
             refused = publish_refusal(report, plan, out)
             raise GateFailed(f"{objection} No model was written; see {page}.", refused)
-        return publish(Path(scratch, "draft"), report, plan, out)
+        return publish(draft, report, plan, out)
 
 
 def _checked_targets(targets: str | Sequence[str], precision: str) -> list[str]:

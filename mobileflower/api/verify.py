@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from mobileflower.data.labels.matching import relabelled
 from mobileflower.data.layouts.datasets import open_dataset
@@ -30,6 +31,7 @@ def verify(
     *,
     data: str | Path | None = None,
     device: str | None = None,
+    accelerator: Literal["cpu", "npu"] = "cpu",
     max_drop: float | None = None,
     min_accuracy: float | None = None,
     strict: bool = False,
@@ -45,6 +47,11 @@ def verify(
         if (data, device, max_drop, min_accuracy, strict) != (None, None, None, None, False):
             raise InputError(f"{path} has no float model to compare with. Give its export folder.")
         return FileCheck(path, check_compatibility(path))
+    if accelerator != "cpu" and (accelerator, device) != ("npu", "emulated"):
+        raise InputError(
+            "The gate runs on a CPU, or on the NPU's simulator. For that, pass --device emulated "
+            "--accelerator npu."
+        )
     export = open_export(path)
     stored = export.report
     limits = Limits(stored.max_drop if max_drop is None else max_drop, min_accuracy, strict)
@@ -54,8 +61,13 @@ def verify(
     else:
         given = relabelled(open_dataset(data).for_scoring, export.labels)
         photos, used = unseen_part(without_broken(given), export.seen)
-    routes = {path / file.file: file.route for file in stored.files}
-    findings = Gate(export.float_model, photos, used, limits).check(routes, device)
+    gate = Gate(export.float_model, photos, used, limits)
+    if accelerator == "npu":
+        from mobileflower.gate.simulating import check_on_npu
+
+        findings = gate.findings(check_on_npu(gate, export.routes))
+    else:
+        findings = gate.check({file: export.routes[file] for file in export.files.values()}, device)
     precisions = {file.file: file.precision for file in stored.files}
     files = [replace(file, precision=precisions[file.file]) for file in findings.files]
     report = replace(stored, **vars(replace(findings, files=files)), removed=[])
@@ -63,7 +75,10 @@ def verify(
     objection = limits.objection(report, "Export again, calibrating on photos like these.")
     if not objection:
         export.check_unchanged()
-    if (data or device) and limits.max_drop == stored.max_drop and not limits.too_inaccurate(files):
+    # Only new evidence on every file, under the export's own limit, replaces its verdict.
+    whole = {file.file for file in files} == set(precisions) or report.verdict == "failed"
+    alike = limits.max_drop == stored.max_drop and not limits.too_inaccurate(files)
+    if (data or device) and whole and alike and (accelerator == "cpu" or export.compiled):
         export.record(report)
     if objection:
         raise GateFailed(objection, report)

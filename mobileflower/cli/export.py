@@ -21,6 +21,12 @@ from mobileflower.formats.registry import FORMATS
     show_default=True,
     help="The format to write. Repeat it for several.",
 )
+@click.option(
+    "--soc",
+    multiple=True,
+    metavar="CHIP",
+    help="Also compile for this Snapdragon's NPU, such as SM8650 or '8 Gen 3'. It repeats.",
+)
 @click.option("-o", "--out", default="out", show_default=True, help="The export folder.")
 @click.option(
     "--calibration",

@@ -87,7 +87,9 @@ def _rows(report: Report) -> Iterator[list[str]]:
     yield row("Size", lambda f: f"{f.size_bytes / 1e6:.2f} MB")
     yield row("Delegated", _delegated)
     yield row("Oldest runtime", lambda f: f.structure.oldest_runtime)
-    yield row("Ran on", lambda f: f.ran_on)
+    yield row("Ran on", lambda f: f.ran_on + (f", {f.photos} photos" if f.photos else ""))
+    if any(file.npu for file in report.files):
+        yield row("Estimated cycles", lambda f: f"{f.npu.estimated_cycles or 0:,}" if f.npu else "")
     yield row("Verdict", lambda f: f.parity.verdict)
 
 

@@ -22,6 +22,13 @@ def _summary(result: Any) -> Iterator[str]:
     "--device", metavar="SERIAL|all|emulated", help="Run the files on a phone or on emulated ARM."
 )
 @click.option(
+    "--accelerator",
+    type=click.Choice(["cpu", "npu"]),
+    default="cpu",
+    show_default=True,
+    help="With --device emulated, npu runs the files on Qualcomm's simulator.",
+)
+@click.option(
     "--max-drop",
     type=float,
     metavar="POINTS",

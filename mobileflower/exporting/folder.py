@@ -1,6 +1,7 @@
 """The export folder: the model files, their report, and what `verify` needs.
 
 model.tflite, model.pte, model.onnx, labels.txt, report.json, report.html
+model.CHIP.*         compiled for a chip's NPU
 verify/photos/       reduced copies of the gate's photos
 verify/changed/      reduced copies of the photos whose answers changed, for the page
 verify/float.*       the float model, in a file that was checked against PyTorch
@@ -56,7 +57,9 @@ class ExportFolder:
     path: Path
     report: Report
     files: dict[str, Path]
-    """By target."""
+    """The portable ones, by target."""
+    compiled: list[Path]
+    """Those that are for one chip's NPU."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -65,6 +68,11 @@ class ExportFolder:
     @property
     def preprocessing(self) -> Preprocessing:
         return self.report.preprocessing
+
+    @property
+    def routes(self) -> dict[Path, str]:
+        """Every model file, and how it was made."""
+        return {self.path / file.file: file.route for file in self.report.files}
 
     @cached_property
     def photos(self) -> PhotoSet:
@@ -170,13 +178,14 @@ def open_export(folder: str | Path) -> ExportFolder:
             # It scored the photos that the model was trained on, and didn't leave them out.
             stored["measured_on"]["familiar"] = bool(stored["measured_on"]["trained_on"])
         report = cattrs.structure(stored, Report)
-        files = {f.target: folder / FORMATS[f.target].file_name for f in report.files}
+        files = {f.target: folder / FORMATS[f.target].file_name for f in report.files if not f.npu}
+        compiled = [folder / Path(f.file).name for f in report.files if f.npu]
     except (cattrs.BaseValidationError, KeyError, TypeError) as error:
         raise InputError(f"{folder / _REPORT} is damaged. Export again.") from error
-    for file in files.values():
+    for file in (*files.values(), *compiled):
         if not file.is_file():
             raise InputError(f"{file} is missing. Restore it, or export again.")
-    return ExportFolder(folder, report, files)
+    return ExportFolder(folder, report, files, compiled)
 
 
 def float_model_path(folder: Path, target: str) -> Path:

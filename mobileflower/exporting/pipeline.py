@@ -1,9 +1,10 @@
 """One export, from a float model and its photos to the published folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -22,6 +23,9 @@ from mobileflower.gate.verdict import Limits, lost_too_much
 from mobileflower.model import Model
 from mobileflower.models.options import ModelOptions
 
+if TYPE_CHECKING:
+    from mobileflower.exporting.compiling import Compilation
+
 
 @contextmanager
 def ordinary_torch() -> Iterator[None]:
@@ -31,7 +35,13 @@ def ordinary_torch() -> Iterator[None]:
 
 
 def write_and_check(
-    source: Model, options: ModelOptions, route: Route, plan: PhotoPlan, limits: Limits, draft: Path
+    source: Model,
+    options: ModelOptions,
+    route: Route,
+    plan: PhotoPlan,
+    limits: Limits,
+    draft: Path,
+    compilations: Sequence[Compilation] = (),
 ) -> Report:
     """Write the model files into `draft`, with as little recovery as the gate allows."""
     gate = Gate(source, plan.gate, plan.measured_on, limits)
@@ -43,15 +53,20 @@ def write_and_check(
     (draft / VERIFY).mkdir(parents=True)
     _check_copy(route.write_float(draft), source, pixels[:2])
 
+    all_int8 = None
     for written in route.attempts(draft, pixels, plan, limits.max_drop):
-        findings = gate.check(written.routes)
+        findings, all_int8 = gate.check(written.routes), written.all_int8 or all_int8
         if not lost_too_much(findings):
             break
     precision = route.description.precision
     precisions = {path.name: name for path, name in written.precisions.items()}
     files = [replace(file, precision=precisions.get(file.file)) for file in findings.files]
+    for compilation in () if lost_too_much(findings) else compilations:
+        for file in (file for file in files if file.target == "tflite"):
+            file.compatibility.append(compilation.coverage(draft / file.file))
+        files += compilation.write_and_check(all_int8, route.description, gate, draft)
     return Report(
-        **vars(replace(findings, files=files)),
+        **vars(gate.findings(files, findings.agreement)),
         arch=source.arch,
         precision=precision,
         calibration=plan.calibrated_on if precision == "int8" else None,

@@ -29,6 +29,8 @@ class Written:
     layers: list[LayerError] = field(default_factory=list)
     precisions: dict[Path, str] = field(default_factory=dict)
     """What a file really computes in, where that isn't simply the precision that was asked for."""
+    all_int8: Quantized | None = None
+    """The graph behind the files, unless it has float layers."""
 
 
 class Route(Protocol):
@@ -84,4 +86,4 @@ class GraphRoute:
         ]
         routes = self._write(folder, quantized.graph)
         mixed = dict.fromkeys(routes if quantized.float_layers else (), "int8 with float layers")
-        return Written(routes, quantized.steps, layers, mixed)
+        return Written(routes, quantized.steps, layers, mixed, None if mixed else quantized)

@@ -16,7 +16,7 @@ from mobileflower.formats.exported import ExportedModel
 from mobileflower.formats.registry import PHONE_TARGETS, open_exported, target_of
 from mobileflower.gate.parity import compare
 from mobileflower.gate.report import FileResult, Findings, PhotosUsed
-from mobileflower.gate.statistics import Evidence, judge
+from mobileflower.gate.statistics import Evidence, Judgement, judge
 from mobileflower.gate.verdict import Limits, conclude
 from mobileflower.gate.views import MOST_VIEWS, view
 from mobileflower.model import Model, Probabilities
@@ -47,44 +47,39 @@ class Gate:
 
     def check(self, routes: Mapping[Path, str], device: str | None = None) -> Findings:
         """`routes` names each file, and how it was made."""
-        models = [self._open(path) for path in routes]
+        models = [self.matching(open_exported(path)) for path in routes]
         views: list[_Answers] = []
         while len(views) < MOST_VIEWS:
             views.append(self._answers(models, len(views), device))
-            evidence = {run: self._evidence([each[run] for each in views]) for run in views[0]}
+            before = self._reference(len(views))
+            evidence = {
+                run: self.evidence(before, np.stack([each[run] for each in views]), self.photos)
+                for run in views[0]
+            }
             judgements = {run: judge(each, self.limits.max_drop) for run, each in evidence.items()}
             if not any(judgement.wants_views for judgement in judgements.values()):
                 break
         files = [
-            FileResult(
-                target=str(target_of(model.path)),
-                file=model.path.name,
-                size_bytes=model.path.stat().st_size,
-                route=routes[model.path],
-                ran_on=place,
-                structure=model.structure(),
-                parity=compare(evidence[model, place], judgement, self.photos, model.labels),
-                compatibility=model.compatibility(),
-                sha256=file_digest(model.path),
-            )
+            file_result(model, place, routes, evidence[model, place], judgement, self.photos)
             for (model, place), judgement in judgements.items()
         ]
+        return self.findings(files, _agreement(list(views[0].values())))
+
+    def findings(self, files: list[FileResult], agreement: float | None = None) -> Findings:
         verdict, summary = conclude(files, self.used, self.limits)
-        agreement = _agreement(list(views[0].values()))
         return Findings(verdict, summary, self.limits.max_drop, self.used, files, agreement)
 
-    def _open(self, path: Path) -> ExportedModel:
-        model, expected = open_exported(path), self.float_model
+    def evidence(self, before: Probabilities, after: Probabilities, photos: PhotoSet) -> Evidence:
+        ending, used = self.float_model.ending, self.used
+        return Evidence(before, after, photos.labels, ending, used.familiar, used.synthetic)
+
+    def matching(self, model: ExportedModel) -> ExportedModel:
+        expected = self.float_model
         if (model.labels, model.preprocessing) != (expected.labels, expected.preprocessing):
             raise InputError(
-                f"{path} has other labels or preprocessing than its float model. Export again."
+                f"{model.path} has other labels or preprocessing than the rest. Export again."
             )
         return model
-
-    def _evidence(self, views: list[Probabilities]) -> Evidence:
-        before, ending, used = self._reference(len(views)), self.float_model.ending, self.used
-        labels = self.photos.labels
-        return Evidence(before, np.stack(views), labels, ending, used.familiar, used.synthetic)
 
     def _reference(self, views: int) -> Probabilities:
         for number in range(len(self._references), views):
@@ -115,6 +110,27 @@ class Gate:
         batches = pixel_batches(self.photos.photos, self.float_model.preprocessing, _BATCH)
         viewed = (view(pixels, number) for pixels in batches)
         return progress.track(viewed, "Comparing answers", -(-len(self.photos) // _BATCH))
+
+
+def file_result(
+    model: ExportedModel,
+    place: str,
+    routes: Mapping[Path, str],
+    evidence: Evidence,
+    judgement: Judgement,
+    photos: PhotoSet,
+) -> FileResult:
+    return FileResult(
+        target=str(target_of(model.path)),
+        file=model.path.name,
+        size_bytes=model.path.stat().st_size,
+        route=routes[model.path],
+        ran_on=place,
+        structure=model.structure(),
+        parity=compare(evidence, judgement, photos, model.labels),
+        compatibility=model.compatibility(),
+        sha256=file_digest(model.path),
+    )
 
 
 def _agreement(answers: Sequence[Probabilities]) -> float | None:

@@ -44,10 +44,10 @@ def write_page(report: Report, folder: Path, export_folder: Path | None = None) 
 
 
 def _by_class(report: Report) -> list[list[ClassResult]]:
-    """Each class's result in every file: real losses first, and then the weakest."""
+    """Each class's result in the files that saw every photo: real losses, then the weakest."""
     rows: defaultdict[str, list[ClassResult]] = defaultdict(list)
     for file in report.files:
-        for result in file.parity.classes:
+        for result in file.parity.classes if not file.photos else ():
             rows[result.label].append(result)
     return sorted(rows.values(), key=lambda row: min((not r.beyond_noise, r.top1) for r in row))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import mobileflower
 from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.devices.timing.figures import NpuCost
 from mobileflower.formats.exported import Compatibility, Structure
 from mobileflower.gate.statistics import Interval, Verdict
 from mobileflower.model import Ending
@@ -87,6 +88,9 @@ class FileResult:
     """None only in a report of format version 1."""
     precision: str | None = None
     """What it really computes in, where that isn't simply the report's precision."""
+    npu: NpuCost | None = None
+    photos: int | None = None
+    """How many photos it ran on, if that was the NPU's simulator, which stops once it is sure."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the user requires of the files, and the verdict in words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mobileflower.errors import InputError
 from mobileflower.gate.report import FileResult, Findings, Parity, PhotosUsed
@@ -61,8 +61,11 @@ def conclude(files: Sequence[FileResult], on: PhotosUsed, limits: Limits) -> tup
     worst = max(
         files, key=lambda f: (SEVERITY.index(f.parity.verdict), f.parity.estimated_drop.value)
     )
-    parity = worst.parity
-    changes = f"changes {parity.changed:.1f}% of the float model's answers, on {describe(on)}."
+    parity, on = worst.parity, replace(on, photos=worst.photos or on.photos)
+    place = f" on the {worst.ran_on}" if worst.photos else ""
+    changes = (
+        f"changes {parity.changed:.1f}% of the float model's answers{place}, on {describe(on)}."
+    )
     if parity.collapsed:
         return "failed", f"Failed: {worst.file} {_collapse(parity)}, and {changes}"
     if parity.verdict != "failed" and (shortfall := limits.too_inaccurate(files)):

@@ -13,6 +13,7 @@ from mobileflower.exporting.pipeline import write_and_check
 from mobileflower.exporting.routes import GraphRoute, Route
 from mobileflower.exporting.sources import choose_route
 from mobileflower.gate.report import Report
+from mobileflower.gate.verdict import Limits
 from mobileflower.models.classifier import Classifier
 
 _MAX_DROP = 1.0
@@ -30,7 +31,7 @@ def gated(model: Classifier, calibration: PhotoSet, held_out: PhotoSet) -> Repor
     """What the gate says of the file."""
     photos = plan_photos(calibration, held_out, model.labels, model.trained_on)
     with tempfile.TemporaryDirectory(prefix="mobileflower-") as folder:
-        return write_and_check(model, _route(model), photos, _MAX_DROP, Path(folder))
+        return write_and_check(model, {}, _route(model), photos, Limits(_MAX_DROP), Path(folder))
 
 
 def _route(model: Classifier) -> Route:
