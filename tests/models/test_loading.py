@@ -101,8 +101,9 @@ def test_safetensors_and_the_old_format_load(shufflenet, tmp_path):
         assert_same_answers(load_classifier(path), shufflenet)
 
 
+@pytest.mark.parametrize("zipped", [True, False])
 @pytest.mark.parametrize("runner", ["exec", "system"])
-def test_code_in_a_checkpoint_never_runs(shufflenet, tmp_path, runner):
+def test_code_in_a_checkpoint_never_runs(shufflenet, tmp_path, runner, zipped):
     marker = tmp_path / "ran"
 
     class Runs:
@@ -111,18 +112,15 @@ def test_code_in_a_checkpoint_never_runs(shufflenet, tmp_path, runner):
                 return exec, (f"open({str(marker)!r}, 'w').close()",)
             return os.system, (f'echo > "{marker}"',)
 
-    path = saved({"state_dict": shufflenet.state_dict(), "extra": Runs()}, tmp_path)
-    if runner == "exec":
-        assert_same_answers(load_classifier(path), shufflenet)
-    else:
-        with pytest.raises(InputError, match="without running code"):
-            load_classifier(path)
+    content = {"state_dict": shufflenet.state_dict(), "extra": Runs()}
+    path = saved(content, tmp_path, _use_new_zipfile_serialization=zipped)
+    assert_same_answers(load_classifier(path), shufflenet)
     assert not marker.exists()
 
 
 def test_damaged_and_foreign_files_get_one_line(shufflenet, checkpoint, tmp_path):
     path, weights = tmp_path / "model.pth", shufflenet.state_dict()
-    custom_head = {**weights, "fc.1.weight": torch.ones(5, 12), "fc.1.bias": torch.ones(5)}
+    custom_head = {**weights, "fc.1.weight": torch.ones(5, 7), "fc.1.bias": torch.ones(5)}
     cases = [
         (lambda: path.write_bytes(checkpoint.read_bytes()[:100_000]), "cut short"),
         (lambda: path.write_bytes(b""), "cut short"),
@@ -132,7 +130,6 @@ def test_damaged_and_foreign_files_get_one_line(shufflenet, checkpoint, tmp_path
         (lambda: torch.save(nn.Sequential(nn.Linear(2, 2)).state_dict(), path), "--arch timm:"),
         (lambda: torch.save({**weights, "fc.bias": torch.full([12], np.nan)}, path), "fc.bias"),
         (lambda: torch.save(custom_head, path), "head is a custom one"),
-        (lambda: torch.save({**weights, "fc.weight": torch.ones(1, 1024)}, path), "one output"),
         (path.unlink, "doesn't exist"),
     ]
     for make, cause in cases:
@@ -205,7 +202,7 @@ def test_a_module_that_is_no_classifier_is_refused():
     with pytest.raises(InputError, match=r"returns \[1, 4, 30, 30\]"):
         load_classifier(nn.Conv2d(3, 4, 3), size=32)
     with pytest.raises(InputError, match="fails on a"):
-        load_classifier(nn.Conv2d(1, 4, 3), size=32)
+        load_classifier(nn.Conv2d(2, 4, 3), size=32)
 
 
 def test_a_wrong_count_of_labels_is_refused(checkpoint):

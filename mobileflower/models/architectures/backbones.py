@@ -1,15 +1,21 @@
 """Networks from timm and torchvision, with downloaded, local or random weights."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-import torch
+import httpx2
 from torch import nn
 
 from mobileflower.errors import InputError, MissingError
-from mobileflower.models.importing.checkpoints import read_checkpoint
+from mobileflower.models.importing.files.checkpoints import Weights, in_todays_keys, read_checkpoint
+
+RESCALING = ("inception_v3", "googlenet")
+"""torchvision's pretrained copies of these turn ImageNet's normalisation into a mean of 0.5."""
+_GIVE_WEIGHTS = "pass the file with --weights (for a teacher, --teacher-weights)"
 
 
 def from_timm(
@@ -35,7 +41,7 @@ def from_timm(
         return module
     if not pretrained:
         return timm.create_model(name, **options)
-    with _downloading(name):
+    with downloading(name, _GIVE_WEIGHTS):
         return timm.create_model(name, True, **options)
 
 
@@ -44,24 +50,33 @@ def from_torchvision(name: str, classes: int, pretrained: bool, weights: Path | 
 
     from mobileflower.models.architectures.shufflenet import use_interleaving_units
 
-    module: nn.Module = models.get_model(name, num_classes=classes)
+    # Their side heads would make them return tuples in training.
+    options = {"aux_logits": False, "init_weights": True} if name in RESCALING else {}
+    module: nn.Module = models.get_model(name, num_classes=classes, **options)
     use_interleaving_units(module)
     if weights:
         with _fitting(weights, name):
             _load_backbone(module, read_checkpoint(weights).weights)
     elif pretrained:
-        with _downloading(name):
+        with downloading(name, _GIVE_WEIGHTS):
             published = models.get_model_weights(name).DEFAULT
-            _load_backbone(module, published.get_state_dict(progress=False, check_hash=True))
+            state = published.get_state_dict(progress=False, check_hash=True)
+        _load_backbone(module, state)
     return module
 
 
-def _load_backbone(module: nn.Module, state: dict[str, torch.Tensor]) -> None:
+def _load_backbone(module: nn.Module, state: Weights) -> None:
     """Load every tensor but the head's, which is the last layer and keeps its fresh start."""
-    fresh = module.state_dict()
-    head = next(reversed(fresh)).rpartition(".")[0]
-    kept = {key: fresh[key] for key in (f"{head}.weight", f"{head}.bias") if key in fresh}
-    module.load_state_dict({**state, **kept})
+    # The module's own dict carries the layers' versions, without which MNASNet refuses to load.
+    own = module.state_dict()
+    head = next(reversed(own)).rpartition(".")[0]
+    kept = (f"{head}.weight", f"{head}.bias")
+    given = {key: tensor for key, tensor in in_todays_keys(state).items() if key not in kept}
+    for key in own.keys() - given.keys():
+        if key not in kept and not key.endswith("num_batches_tracked"):
+            raise KeyError(key)
+    own.update(given)
+    module.load_state_dict(own)
 
 
 @contextmanager
@@ -76,11 +91,15 @@ def _fitting(weights: Path, name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _downloading(name: str) -> Iterator[None]:
+def downloading(name: str, otherwise: str) -> Iterator[None]:
+    """Reports a failed download as one. Any other fault, such as in building, passes through."""
     try:
         yield
-    except Exception as error:  # Each hub client has its own family of errors.
+    # The hub's and urllib's errors are all OSErrors, but for a connection that breaks midway.
+    except (OSError, HTTPException, httpx2.HTTPError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
+            raise
         raise MissingError(
             f"Can't download pretrained weights for {name}. Connect to the network, or download "
-            "them elsewhere and pass the file with --weights (for a teacher, --teacher-weights)."
+            f"them elsewhere and {otherwise}."
         ) from error

@@ -9,7 +9,7 @@ from torch import nn
 
 from mobileflower.data.photos.preprocessing import Preprocessing, Resize
 from mobileflower.errors import InputError
-from mobileflower.models.architectures.backbones import from_timm, from_torchvision
+from mobileflower.models.architectures.backbones import RESCALING, from_timm, from_torchvision
 from mobileflower.models.architectures.cadnet import CadNet
 from mobileflower.models.architectures.scda import Scda
 
@@ -35,6 +35,7 @@ ARCHITECTURES = {
     "cadnet_b3": Architecture("timm:efficientnet_b3.ra2_in1k", 299, CadNet),
     "cadnet_student": Architecture("timm:efficientnet_b0.ra_in1k", 299, CadNet),
     "scda": Architecture("timm:vgg16.tv_in1k", 224, Scda, "crop"),
+    "convnext_tiny": Architecture("timm:convnext_tiny.fb_in22k", 160),
     "dinov2_small": Architecture("timm:vit_small_patch14_dinov2.lvd142m", 168),
 }
 
@@ -68,7 +69,7 @@ def default_preprocessing(arch: str) -> Preprocessing:
         from torchvision.models import get_model_weights
 
         published = get_model_weights(name).DEFAULT.transforms()
-        if name in ("inception_v3", "googlenet"):
+        if name in RESCALING:
             # Only when it downloads them does torchvision make these two rescale their own input.
             return Preprocessing(published.crop_size[0], (0.5,) * 3, (0.5,) * 3)
         return Preprocessing(published.crop_size[0], tuple(published.mean), tuple(published.std))
@@ -79,6 +80,11 @@ def default_preprocessing(arch: str) -> Preprocessing:
         return Preprocessing(entry.size)
     size = entry.size if arch in ARCHITECTURES else known.input_size[-1]
     return Preprocessing(size, tuple(known.mean), tuple(known.std), entry.resize)
+
+
+def rescales(arch: str) -> bool:
+    """Whether its pretrained copy rescales ImageNet's normalisation, which ours leaves out."""
+    return arch.removeprefix("torchvision:") in RESCALING
 
 
 def is_architecture(name: str) -> bool:

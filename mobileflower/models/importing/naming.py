@@ -1,30 +1,32 @@
 """Choosing the label of each of a model's outputs."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mobileflower import progress
 from mobileflower.data.labels.files import clean_labels, read_labels
+from mobileflower.data.labels.matching import match_classes
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
-
-Labels = str | Path | Sequence[str]
+from mobileflower.models.options import Labels
 
 
 def output_labels(
     outputs: int, given: Labels | None, stored: Sequence[str] = (), classes: Sequence[str] = ()
 ) -> tuple[str, ...]:
-    """The `given` labels, else those `stored` with the model, else the photos' `classes`."""
-    if len(stored) != outputs:
-        stored = ()
-    if isinstance(given, str | Path):
-        names = read_labels(Path(given).expanduser())
-        _check_count(len(names), outputs, f"{given} has", list(names.values()))
-        return _in_output_order(names, Path(given), stored, classes)
+    """The `given` labels, else those `stored` with the model, else the photos' `classes`.
+
+    One output stands for two classes, and is the chance of the second.
+    """
+    single, outputs = outputs == 1, max(2, outputs)
+    stored = _paired(stored) if single else stored
+    stored = _distinct(stored) if len(stored) == outputs else ()
     if given is not None:
-        _check_count(len(given), outputs, "There are", given)
-        return clean_labels(given)
+        return _from_user(given, outputs, single, stored, classes)
     if stored and not (_numeric(stored) and len(classes) == outputs and not _numeric(classes)):
-        return clean_labels(stored)
+        return stored
     if not classes:
         progress.note("The outputs are labelled with their numbers. Name them with --labels FILE.")
         return tuple(map(str, range(outputs)))
@@ -34,6 +36,58 @@ def output_labels(
             "Name its outputs with --labels FILE."
         )
     return clean_labels(classes)
+
+
+def _from_user(
+    given: Labels, outputs: int, single: bool, stored: Sequence[str], classes: Sequence[str]
+) -> tuple[str, ...]:
+    in_file = isinstance(given, str | Path)
+    if isinstance(given, str | Path):
+        names = read_labels(Path(given).expanduser())
+    else:
+        names = _numbered(given) if isinstance(given, Mapping) else dict(enumerate(given))
+    if single and len(names) == 1:
+        names = dict(enumerate(_paired(list(names.values()))))
+    _check_count(len(names), outputs, f"{given} has" if in_file else "There are", [*names.values()])
+    source = str(given) if in_file else "The map of labels"
+    as_map = not in_file or source.lower().endswith(".json")
+    labels = clean_labels(_in_output_order(names, source, as_map, stored, classes))
+    if repeated := [name for name, count in Counter(labels).items() if count > 1]:
+        # ImageNet has two cranes and two maillots.
+        if not set(repeated) <= {"crane", "maillot"} or outputs < 1000:
+            raise InputError(f"Two outputs are labelled {repeated[0]!r}. Give each its own name.")
+        labels = _distinct(labels)
+    if not _numeric(stored):
+        _check_order(labels, stored)
+    return labels
+
+
+def _numbered(given: Mapping[Any, Any]) -> dict[int, str]:
+    for pairs in (given.items(), [(value, key) for key, value in given.items()]):
+        names = {int(number): name for number, name in pairs if str(number).isdecimal()}
+        if sorted(names) in (list(range(len(given))), list(range(1, len(given) + 1))):
+            return dict(sorted(names.items()))
+    raise InputError("The labels don't number the classes once each, from 0 or 1. Give a list.")
+
+
+def _check_order(labels: Sequence[str], stored: Sequence[str]) -> None:
+    """New names may replace the model's own, but none of its own may move to another output."""
+    places = match_classes(PhotoSet((), tuple(labels), ""), stored)
+    for output, place in enumerate(places):
+        if place not in (None, output) and not _numeric(labels):
+            raise InputError(
+                f"The labels put {labels[output]!r} at output {output}, but the model was trained "
+                f"with it at output {place}. List them in the model's order, or leave --labels out."
+            )
+
+
+def _paired(names: Sequence[str]) -> Sequence[str]:
+    return (f"not {names[0]}", names[0]) if len(names) == 1 else names
+
+
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    counts = Counter(names := clean_labels(names))
+    return tuple(name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names))
 
 
 def _check_count(count: int, outputs: int, subject: str, names: Sequence[str]) -> None:
@@ -50,7 +104,7 @@ def _numeric(names: Sequence[str]) -> bool:
 
 
 def _in_output_order(
-    names: dict[int, str], file: Path, stored: Sequence[str], classes: Sequence[str]
+    names: dict[int, str], source: str, as_map: bool, stored: Sequence[str], classes: Sequence[str]
 ) -> tuple[str, ...]:
     """Numbers from 1 may be those of class folders, which PyTorch sorts as text: 1, 10, 2."""
     by_number = tuple(names.values())
@@ -62,9 +116,9 @@ def _in_output_order(
     by_text = tuple(names[number] for number in sorted(names, key=str))
     if tuple(classes) == by_text:
         return by_text
-    if by_text != by_number and not classes and file.suffix.lower() == ".json":
+    if by_text != by_number and not classes and as_map:
         raise InputError(
-            f"{file} counts from 1, so the model's second output could be class 2 or, if it was "
+            f"{source} counts from 1, so the model's second output could be class 2 or, if it was "
             "trained on numbered folders, class 10. Give those folders as the photos, or list "
             "the labels in the order of the outputs."
         )

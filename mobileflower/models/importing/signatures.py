@@ -8,6 +8,7 @@ import hashlib
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -15,7 +16,9 @@ import torch
 from mobileflower.models.architectures.blank import Uninitialised
 
 _TABLE = Path(__file__).with_suffix(".txt")
-_HEADS = {"fc", "classifier", "classif", "head", "head_dist", "heads", "last_linear", "AuxLogits"}
+_HEADS = {"fc", "classifier", "classif", "head", "head_dist", "heads", "last_linear"}
+# Inception's and GoogLeNet's side heads, which only training runs.
+AUXILIARY = ("AuxLogits.", "aux1.", "aux2.")
 
 
 def in_head(key: str) -> bool:
@@ -23,20 +26,28 @@ def in_head(key: str) -> bool:
 
 
 def signature(weights: Mapping[str, torch.Tensor]) -> str:
-    """The same whatever the head, and whether or not BatchNorm's counters were saved."""
+    """The same whatever the head, and whether or not BatchNorm's counters were saved.
+
+    It ignores the names of the network's own parts, which `nn.Sequential(*children)` loses.
+    """
     layout = sorted(
-        (key, tuple(tensor.shape))
+        (key.partition(".")[2], tuple(tensor.shape))
         for key, tensor in weights.items()
-        if not in_head(key) and not key.endswith("num_batches_tracked")
+        if not in_head(key) and not key.startswith(AUXILIARY)
+        if not key.endswith("num_batches_tracked")
     )
     return hashlib.sha256(repr(layout).encode()).hexdigest()[:12]
 
 
 def architectures_like(weights: Mapping[str, torch.Tensor]) -> list[str]:
     """Values for `--arch`, the plainest first."""
-    wanted = signature(weights)
+    return _table().get(signature(weights), [])
+
+
+@cache
+def _table() -> dict[str, list[str]]:
     rows = (line.split() for line in _TABLE.read_text("ascii").splitlines())
-    return next((names for digest, *names in rows if digest == wanted), [])
+    return {digest: names for digest, *names in rows}
 
 
 def _write_table() -> None:

@@ -1,17 +1,21 @@
 """timm's and torchvision's published ImageNet models, by name."""
 
-from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from mobileflower.data.photos.preprocessing import Preprocessing
-from mobileflower.errors import InputError, MissingError
+from mobileflower.errors import InputError
+from mobileflower.models.architectures.backbones import downloading
 from mobileflower.models.architectures.blank import Uninitialised
-from mobileflower.models.architectures.catalogue import ARCHITECTURES, default_preprocessing
-from mobileflower.models.classifier import Classifier
+from mobileflower.models.architectures.catalogue import (
+    ARCHITECTURES,
+    default_preprocessing,
+    rescales,
+)
+from mobileflower.models.importing.adopting import Found
 
 
 def published_name(model: object, arch: str | None) -> str | None:
@@ -34,26 +38,17 @@ def published_name(model: object, arch: str | None) -> str | None:
     return f"timm:{text}" if timm.is_model(text) else None
 
 
-def published(arch: str, overrides: dict[str, Any]) -> Classifier:
-    preprocessing = replace(default_preprocessing(arch), **overrides)
+def published(arch: str, overrides: dict[str, Any]) -> Found:
+    own = default_preprocessing(arch)
     library, _, name = arch.partition(":")
     if not name:
         raise InputError(f"{arch} has no published weights. Train it: mobileflower train DATA.")
-    try:
-        load = _from_timm if library == "timm" else _from_torchvision
-        with Uninitialised():
-            module, labels = load(name, preprocessing)
-    except InputError:
-        raise
-    except Exception as error:  # Each hub client has its own family of errors.
-        raise MissingError(
-            f"Can't download {arch}. Connect to the network, or download its weights elsewhere "
-            "and give that file as MODEL."
-        ) from error
-    # ImageNet has two cranes and two maillots.
-    counts = Counter(labels)
-    distinct = (label if counts[label] == 1 else f"{label} ({n})" for n, label in enumerate(labels))
-    return Classifier(module.eval(), arch, tuple(distinct), preprocessing)
+    load = _from_timm if library == "timm" else _from_torchvision
+    with downloading(arch, "give that file as MODEL"), Uninitialised():
+        module, labels = load(name, replace(own, **overrides))
+    if rescales(arch):
+        vars(module)["transform_input"] = False
+    return Found(module.eval(), arch, own, asdict(own), labels, rescaled=rescales(arch))
 
 
 def _from_timm(name: str, preprocessing: Preprocessing) -> tuple[nn.Module, list[str]]:
@@ -63,7 +58,7 @@ def _from_timm(name: str, preprocessing: Preprocessing) -> tuple[nn.Module, list
     known = timm.get_pretrained_cfg(name)
     if not (known and known.has_weights and known.num_classes):
         raise InputError(f"timm has no classifier weights for {name}. Give a checkpoint as MODEL.")
-    options: dict[str, Any] = {"img_size": preprocessing.size} if known.fixed_input_size else {}
+    options: dict[str, Any] = {"img_size": preprocessing.shape} if known.fixed_input_size else {}
     module = timm.create_model(name, pretrained=True, **options)
     if subset := infer_imagenet_subset(module):
         names = ImageNetInfo(subset).label_descriptions(detailed=False)

@@ -1,0 +1,1 @@
+"""What checkpoint files hold: their weights, and what was saved beside them."""
