@@ -165,3 +165,45 @@ def test_crop_takes_the_central_square():
     wide = ImageOps.expand(FLOWER.crop((0, 0, 120, 120)), (50, 0), "blue")
     square = Preprocessing(32).fit(FLOWER.crop((0, 0, 120, 120)))
     assert np.array_equal(Preprocessing(32, resize="crop").fit(wide), square)
+
+
+def naming(photo, gamut, curve):
+    """Pillow can't write these numbers, so they go into its file."""
+    content = photo.read()
+    if b"nclx" in content:
+        at = content.index(b"nclx") + 4
+        content = content[:at] + struct.pack(">HH", gamut, curve) + content[at + 4 :]
+    else:
+        chunk = b"cICP" + bytes([gamut, curve, 0, 1])
+        whole = struct.pack(">I", 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        content = content[:33] + whole + content[33:]
+    photo.path.write_bytes(content)
+    return photo
+
+
+@pytest.mark.parametrize("format", ["AVIF", "PNG"])
+def test_a_gamut_that_is_only_named_is_converted(tmp_path, format):
+    photo = saved(tmp_path, in_display_p3(FLOWER), format, quality=95)
+    assert distance(naming(photo, 12, 13)) < 2.5
+
+
+@pytest.mark.parametrize("format", ["AVIF", "PNG"])
+@pytest.mark.parametrize(("curve", "grey", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)])
+def test_hdr_has_its_usual_brightness_and_keeps_its_highlights(
+    tmp_path, format, curve, grey, white
+):
+    """ITU-R BT.2408 gives each curve's signal for a grey card, 26 nits, and for white."""
+
+    def level(signal):
+        flat = Image.new("RGB", (32, 32), (round(255 * signal),) * 3)
+        return open_photo(naming(saved(tmp_path, flat, format), 9, curve)).getpixel((9, 9))[1]
+
+    assert abs(level(grey) - 100) <= 3
+    assert 235 < level(white) < level(0.9) <= 255
+
+
+def test_pillows_own_limit_stays_as_the_host_set_it(tmp_path, monkeypatch):
+    photo = saved(tmp_path, FLOWER, "PNG")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert open_photo(photo).size == FLOWER.size
+    assert Image.MAX_IMAGE_PIXELS == 100

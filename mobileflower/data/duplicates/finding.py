@@ -15,12 +15,10 @@ from threadpoolctl import threadpool_limits
 from mobileflower import progress
 from mobileflower.data.duplicates.alignment import aligned_similarity
 from mobileflower.data.duplicates.neighbours import Floats, Indices, Neighbours
-from mobileflower.data.photos.decoding import map_photos, open_photo
+from mobileflower.data.photos.decoding import map_photos, thumbnail_of
 from mobileflower.data.photos.sets import Photo, PhotoSet
 
 _SIDE = 24
-# Small enough that a JPEG of 240 pixels or more is decoded at an eighth of its size.
-_DECODED_SIZE = 10
 _FREQUENCIES = 7
 # Edited copies score about 0.9, and shots taken moments apart often pass too.
 _SAME_DETAIL = 0.8
@@ -43,8 +41,25 @@ class Straddle:
     copy_split: str
 
 
+@dataclass(frozen=True)
+class Copies:
+    """For each photo, the index of the first photo that it is a copy of, or its own."""
+
+    upright: Indices
+    """Leaving out the copies that are flipped or turned."""
+    any_pose: Indices
+
+
 def signature_of(photo: Photo) -> bytes:
-    return photo.signature or image_signature(open_photo(photo, _DECODED_SIZE))
+    return photo.signature or image_signature(thumbnail_of(photo, _SIDE))
+
+
+def signatures_of(photos: Sequence[Photo]) -> list[bytes]:
+    """Only the photos that weren't screened are decoded."""
+    if all(photo.signature for photo in photos):
+        return list(map(signature_of, photos))
+    decoded = map_photos(signature_of, photos)
+    return list(progress.track(decoded, "Looking for duplicates", len(photos)))
 
 
 def image_signature(image: Image.Image) -> bytes:
@@ -53,46 +68,58 @@ def image_signature(image: Image.Image) -> bytes:
     return thumbnail.convert("L").tobytes() + colour.tobytes()
 
 
+def unpacked(signatures: Sequence[bytes]) -> tuple[Thumbnails, Floats]:
+    """The thumbnails and the mean colours."""
+    values = np.frombuffer(b"".join(signatures), np.uint8).reshape(len(signatures), -1)
+    return values[:, :-3].reshape(-1, _SIDE, _SIDE), values[:, -3:].astype(np.float32)
+
+
 def duplicate_groups(photos: Sequence[Photo]) -> Indices:
     """For each photo, the index of the first photo that it is a copy of, or its own."""
-    if all(photo.signature for photo in photos):
-        signatures = list(map(signature_of, photos))
-    else:
-        decoded = map_photos(signature_of, photos)
-        signatures = list(progress.track(decoded, "Looking for duplicates", len(photos)))
+    return find_copies(photos).any_pose
+
+
+def find_copies(photos: Sequence[Photo]) -> Copies:
+    signatures = signatures_of(photos)
     groups = np.arange(len(photos))
     if not photos:
-        return groups
+        return Copies(groups, groups)
     first: dict[bytes, int] = {}
     _join(
         groups, groups.copy(), np.array([first.setdefault(s, i) for i, s in enumerate(signatures)])
     )
-    values = np.frombuffer(b"".join(signatures), np.uint8).reshape(len(photos), -1)
-    thumbnails, colours = (
-        values[:, :-3].reshape(-1, _SIDE, _SIDE),
-        values[:, -3:].astype(np.float32),
-    )
+    thumbnails, colours = unpacked(signatures)
     tints = (colours - colours.mean(1, keepdims=True)) / _TINT_LEVELS
     # These products are small, and on a busy machine BLAS's threads spend their time waiting.
     with threadpool_limits(1, "blas"):
         spectra = _spectra(thumbnails)
         _join_copies(groups, thumbnails, spectra, tints)
+        upright = groups.copy()
         # Twice, because a pose is uncertain when the frequencies that choose it are faint.
         for even in (0, 2):
             posed = _in_standard_pose(thumbnails, spectra[:, even, 1], spectra[:, 1, even])
             _join_copies(groups, posed, _spectra(posed), tints)
-    return groups
+    return Copies(upright, groups)
 
 
 def straddling(splits: Mapping[str, PhotoSet]) -> list[Straddle]:
-    """The photos whose copies lie in an earlier split, in the order that `splits` has."""
+    """The photos whose copies lie in an earlier split, in the order that `splits` has.
+
+    A flipped or turned copy in another class gives no answer away, so it doesn't count.
+    """
     placed = [(photo, split) for split, photos in splits.items() for photo in photos.photos]
-    groups = duplicate_groups([photo for photo, _ in placed])
-    return [
-        Straddle(photo, split, *placed[first])
-        for (photo, split), first in zip(placed, groups.tolist(), strict=True)
-        if placed[first][1] != split
-    ]
+    copies = find_copies([photo for photo, _ in placed])
+    first_in_class: dict[tuple[int, str | None], int] = {}
+    found = []
+    for index, (photo, split) in enumerate(placed):
+        group, classes = int(copies.any_pose[index]), splits[split].classes
+        name = classes[photo.label] if classes and photo.label is not None else None
+        same_class = first_in_class.setdefault((group, name), index)
+        unlabelled = first_in_class.get((group, None), index)
+        first = min(same_class, unlabelled, int(copies.upright[index])) if name else group
+        if placed[first][1] != split:
+            found.append(Straddle(photo, split, *placed[first]))
+    return found
 
 
 def report_straddling(splits: Mapping[str, PhotoSet], only: str | None = None) -> list[Straddle]:

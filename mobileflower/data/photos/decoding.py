@@ -5,16 +5,16 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
-from itertools import batched
+from itertools import batched, chain
 from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mobileflower.data.limits import MAX_PIXELS
-from mobileflower.data.photos.colour import flattened, in_srgb
+from mobileflower.data.photos.colour import flattened, in_srgb, named_colours
 from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
 from mobileflower.data.photos.sets import Photo
 from mobileflower.errors import InputError
@@ -39,9 +39,32 @@ _HUGE_PIXELS = 40_000_000
 _huge_photo = threading.Lock()
 _MOST_THREADS = 16
 
-# Pillow's own limit refuses the 200-megapixel photos that phones take.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+class _LargerLimit:
+    """Pillow's own limit refuses the 200-megapixel photos that phones take.
+
+    It is one number for the whole process, so a host program gets it back after the last decoder.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._decoders, self._own = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._decoders:
+                self._own = Image.MAX_IMAGE_PIXELS
+                # Its AVIF decoder takes half of the limit.
+                Image.MAX_IMAGE_PIXELS = self._own and max(self._own, 2 * MAX_PIXELS)
+            self._decoders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._decoders -= 1
+            if not self._decoders:
+                Image.MAX_IMAGE_PIXELS = self._own
+
+
+_larger_limit = _LargerLimit()
 
 
 class BrokenPhoto(InputError):
@@ -55,20 +78,46 @@ def open_photo(photo: Photo, size: int | None = None) -> Image.Image:
 
     Given the `size` that it is bound for, it may come back smaller than it was saved.
     """
+    with _opened(photo) as image:
+        return _decoded(image, size)
+
+
+def thumbnail_of(photo: Photo, side: int) -> Image.Image:
+    """The whole photo as a small square, which is the same at whatever size it was saved."""
+    with _opened(photo) as image:
+        # A JPEG's reduced pixels overhang its edge, and the box says by how much.
+        _, box = image.draft("RGB", (side, side)) or (None, None)
+        size, bilinear = (side, side), Image.Resampling.BILINEAR
+        return _finished(image, lambda flat: flat.resize(size, bilinear, box, _HEADROOM))
+
+
+def open_image(image: Image.Image, photo: Photo) -> Image.Image:
+    """What `open_photo` makes of a file, from a caller's image, which stays as it is."""
+    with _blaming(photo):
+        return _decoded(image.copy(), None)
+
+
+@contextmanager
+def _blaming(photo: Photo) -> Iterator[None]:
     try:
-        with photo.path.open("rb") if photo.is_file else io.BytesIO(photo.read()) as file:
-            return _decoded(_identified(file), size)
+        yield
     # Decoders raise nearly every kind of exception on damaged files.
     except Exception as error:
         raise BrokenPhoto(photo, _cause(error)) from error
 
 
-def open_image(image: Image.Image, photo: Photo) -> Image.Image:
-    """What `open_photo` makes of a file, from a caller's image, which stays as it is."""
-    try:
-        return _decoded(image.copy(), None)
-    except Exception as error:
-        raise BrokenPhoto(photo, _cause(error)) from error
+@contextmanager
+def _opened(photo: Photo) -> Iterator[Image.Image]:
+    with (
+        _blaming(photo),
+        photo.path.open("rb") if photo.is_file else io.BytesIO(photo.read()) as file,
+        _larger_limit,
+    ):
+        image = _identified(file)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        image.info["nclx_profile"] = image.info.get("nclx_profile") or named_colours(image, file)
+        yield image
 
 
 def _identified(file: BinaryIO) -> Image.Image:
@@ -87,17 +136,20 @@ def _register_heif() -> None:
 
 
 def _decoded(image: Image.Image, size: int | None) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    def reduced(flat: Image.Image) -> Image.Image:
+        factor = min(flat.size) // (_HEADROOM * size) if size else 1
+        return flat.reduce(factor) if factor > 1 else flat
+
     if size:
         image.draft("RGB", (_HEADROOM * size, _HEADROOM * size))
+    return _finished(image, reduced)
+
+
+def _finished(image: Image.Image, reduced: Callable[[Image.Image], Image.Image]) -> Image.Image:
     with _huge_photo if image.width * image.height > _HUGE_PIXELS else nullcontext():
         image.load()
         turn, info = _turn(image), image.info
-        image = flattened(image)
-        if size and (factor := min(image.size) // (_HEADROOM * size)) > 1:
-            image = image.reduce(factor)
-        image = in_srgb(image, info)
+        image = in_srgb(reduced(flattened(image)), info)
         # Always a new image: the opened one's decoder relies on its `info`.
         image = image.copy() if turn is None else image.transpose(turn)
     image.info = {}
@@ -123,13 +175,20 @@ def _cause(error: Exception) -> str:
     return "it is cut short or damaged"
 
 
-def map_photos[Result](
-    work: Callable[[Photo], Result], photos: Sequence[Photo]
+def map_photos[Item, Result](
+    work: Callable[[Item], Result], photos: Sequence[Item]
 ) -> Iterator[Result]:
     """`work` on each photo, in order, on every core, and never far ahead of the consumer."""
     workers = min(os.process_cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(workers) as pool:
         yield from pool.map(work, photos, buffersize=16 * workers)
+
+
+def digests_of(photos: Sequence[Photo]) -> list[str]:
+    # In batches, because handing a small file to a thread takes longer than reading it.
+    batches = list(batched(photos, 64, strict=False))
+    digests = map_photos(lambda batch: [photo.digest() for photo in batch], batches)
+    return list(chain.from_iterable(digests))
 
 
 def pixel_batches(
