@@ -56,8 +56,12 @@ def damaged(path: Path) -> InputError:
     return InputError(f"{path} is cut short, or isn't a {path.suffix} model. Export it again.")
 
 
-def foreign(path: Path) -> InputError:
-    return InputError(
+class ForeignFile(InputError):
+    """Another tool made it. `models.opening.open_model` opens such files too."""
+
+
+def foreign(path: Path) -> ForeignFile:
+    return ForeignFile(
         f"{path} wasn't made by mobileflower, so its labels and preprocessing are unknown. "
         "Make it with `mobileflower export`."
     )

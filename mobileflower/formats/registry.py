@@ -14,6 +14,7 @@ from mobileflower.errors import InputError
 if TYPE_CHECKING:
     from mobileflower.formats.description import Description
     from mobileflower.formats.exported import ExportedModel
+    from mobileflower.formats.foreign import Network
     from mobileflower.graph.graph import Graph
 
 
@@ -65,13 +66,23 @@ def target_of(path: Path) -> str | None:
     )
 
 
+def open_foreign(path: Path, size: tuple[int, int] | None = None) -> Network:
+    """Load anyone's file on its real runtime. `size` is for one that takes photos of any size."""
+    network: Network = _format_of(path).module("foreign").load(path, size)
+    return network
+
+
 def open_exported(path: Path, threads: int | None = None) -> ExportedModel:
-    """Load a file on its real runtime, with `threads` threads or on every core."""
+    """Load one of our own files on its real runtime, with `threads` threads or on every core."""
+    model: ExportedModel = _format_of(path).module("runtime").load(path, threads)
+    return model
+
+
+def _format_of(path: Path) -> Format:
     target = target_of(path)
     if target is None:
         suffixes = ", ".join(each.suffix for each in FORMATS.values())
         raise InputError(f"{path} isn't an exported model. Give a file ending in {suffixes}.")
     if not path.is_file():
         raise InputError(f"{path} doesn't exist. Check the path.")
-    model: ExportedModel = FORMATS[target].module("runtime").load(path, threads)
-    return model
+    return FORMATS[target]

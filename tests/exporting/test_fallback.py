@@ -1,9 +1,9 @@
-"""Networks outside our operator set, and .onnx files, on each converter's real program."""
+"""Networks outside our operator set, on each converter's real program."""
 
 import copy
 import os
 import shutil
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,13 +13,13 @@ from torch import nn
 
 import mobileflower
 from mobileflower.data.photos.preprocessing import Preprocessing
-from mobileflower.errors import InputError
 from mobileflower.exporting.fallback.onnx2tf import REQUIREMENT
-from mobileflower.exporting.fallback.source import load_onnx_model
+from mobileflower.exporting.sources import choose_route, load_source
 from mobileflower.formats.registry import open_exported
 from mobileflower.formats.tflite.file import TfliteFile
 from mobileflower.gate.statistics import likely_drop
 from tests import networks, support
+from tests.importers import files
 
 PREPROCESSING = Preprocessing(32)
 PIXELS = networks.drawn_pixels(9, 700, PREPROCESSING)
@@ -43,26 +43,23 @@ def unusual(tiny_module):
 
 
 @pytest.fixture(scope="module")
-def onnx2tf():
-    with pytest.MonkeyPatch.context() as patch:
-        if not shutil.which("onnx2tf"):
-            # uv finds or downloads a Python, but can't see those that pyenv hasn't selected.
-            python = next(Path.home().glob(".pyenv/versions/3.13*/bin/python"), "3.13")
-            folder = support.separate_python("onnx2tf", REQUIREMENT, python=python).parent
-            patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{folder}")
-        yield
-
-
-def as_onnx(module, path, shape=(1, 3, 32, 32), **options):
-    torch.onnx.export(module, (torch.zeros(shape),), path, **options)
+def unusual_onnx(unusual, tmp_path_factory):
+    """Channels last, any batch, a softmax at the end, and the names that we use ourselves."""
+    whole = networks.Apply(lambda x, f: f(x.permute(0, 3, 1, 2)).softmax(1), unusual)
+    names = {"input_names": ["image"], "output_names": ["probabilities"]}
+    path = tmp_path_factory.mktemp("unusual") / "unusual.onnx"
+    files.as_onnx(whole, path, (1, 32, 32, 3), dynamic_axes={"image": {0: "N"}}, **names)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, size_threshold=64)
     return path
 
 
-def keras_like(module, path):
-    """Channels last, any batch, a softmax at the end, and the names that we use ourselves."""
-    whole = networks.Apply(lambda x, f: f(x.permute(0, 3, 1, 2)).softmax(1), module).eval()
-    names = {"input_names": ["image"], "output_names": ["probabilities"], "opset_version": 12}
-    return as_onnx(whole, path, (1, 32, 32, 3), dynamic_axes={"image": {0: "N"}}, **names)
+@pytest.fixture(scope="module")
+def onnx2tf():
+    with pytest.MonkeyPatch.context() as patch:
+        if not shutil.which("onnx2tf"):
+            folder = files.tensorflow_python().parent
+            patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{folder}")
+        yield
 
 
 def assert_exported(report, out, module, route):
@@ -80,44 +77,42 @@ def test_an_unusual_network_reaches_onnx_and_verifies(unusual, photo_folder, tmp
         unusual, targets="onnx", calibration=photo_folder, size=32, out=out
     )
     assert_exported(report, out, unusual, "ONNX Runtime's quantizer")
+    assert "float" in report.files[0].precision
     others = support.draw_class_folders(tmp_path / "others", 4, first_seed=900)
     assert support.cli("verify", out, "--data", others).exit_code == 0
 
 
-def test_an_onnx_model_of_either_layout_keeps_its_answers(tiny_module, photo_folder, tmp_path):
-    expected = networks.probabilities_of(tiny_module, PIXELS, PREPROCESSING)
-    for make in (as_onnx, keras_like):
-        path = make(tiny_module, tmp_path / "model.onnx")
-        np.testing.assert_allclose(load_onnx_model(path).probabilities(PIXELS), expected, atol=1e-5)
-    out = tmp_path / "out"
-    report = mobileflower.export(path, targets="onnx", calibration=photo_folder, out=out)
-    assert_exported(report, out, tiny_module, "ONNX Runtime's quantizer")
+def test_the_limit_decides_which_file_is_offered_first(unusual_onnx, tmp_path):
+    route = choose_route(load_source(unusual_onnx, ()), ["onnx"], "int8")
+    pixels, path = networks.drawn_pixels(12, 0, PREPROCESSING), tmp_path / "model.onnx"
+    lenient = [w.precisions[path] for w in route.attempts(tmp_path, pixels, None, 100)]
+    assert lenient == ["int8 with float layers", "int8 weights, float activations"]
+    # Under a limit that nothing meets, it tries both at once and has nothing left to offer.
+    (only,) = route.attempts(tmp_path, pixels, None, -1)
+    assert "Runtime's quantizer" in only.routes[path]
 
 
-def test_unfit_onnx_models_are_refused(tiny_module, tmp_path):
-    path = tmp_path / "model.onnx"
-    cases = [
-        (lambda: path.write_bytes(as_onnx(tiny_module, path).read_bytes()[:900]), "cut short"),
-        (lambda: path.write_bytes(b""), "cut short"),
-        (lambda: as_onnx(nn.Conv2d(1, 2, 3), path, (1, 1, 32, 32)), "RGB"),
-        (lambda: as_onnx(tiny_module, path, (1, 3, 32, 48)), "square"),
-        (lambda: as_onnx(nn.Conv2d(3, 2, 3), path), "Give a classifier"),
-    ]
-    for make, cause in cases:
-        make()
-        with pytest.raises(InputError, match=cause):
-            load_onnx_model(path)
-    with pytest.raises(InputError, match="Leave --size out"):
-        load_onnx_model(as_onnx(tiny_module, path), size=64)
+@pytest.mark.parametrize("channels", ["bgr", "grey"])
+def test_other_shapes_and_endings_survive_the_converters(channels, tmp_path):
+    depth, outputs = (1, 1) if channels == "grey" else (3, 4)
+    layers = nn.Conv2d(depth, 4, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    module = nn.Sequential(*layers, nn.Linear(4, outputs), nn.Sigmoid())
+    path = files.as_onnx(module, tmp_path / "tanh.onnx", (1, depth, 24, 32))
+    source = load_source(path, (), channels=channels, mean=(0.2, 0.4, 0.6), std=0.3)
+    route = choose_route(source, ["onnx"], "float32")
+    (written,) = route.attempts(tmp_path, None, None, 1)
+    assert "uses tanh" in written.routes[tmp_path / "model.onnx"]
+    pixels = networks.drawn_pixels(3, 0, replace(PREPROCESSING, size=24, width=32))
+    given = open_exported(tmp_path / "model.onnx").probabilities(pixels)
+    np.testing.assert_allclose(given, source.probabilities(pixels), atol=1e-5)
 
 
-def test_routes_that_are_closed_say_so_at_once(tiny_module, photo_folder, tmp_path, monkeypatch):
+def test_a_closed_route_says_so_at_once(unusual_onnx, photo_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    path = as_onnx(tiny_module, tmp_path / "model.onnx")
-    arguments = "export", path, "--calibration", photo_folder, "-o", tmp_path / "out"
-    support.assert_one_line_error(support.cli(*arguments), 3, "uv tool install", REQUIREMENT)
-    result = support.cli(*arguments, "--target", "executorch")
-    support.assert_one_line_error(result, 2, "PyTorch checkpoint")
+    result = support.cli(
+        "export", unusual_onnx, "--calibration", photo_folder, "-o", tmp_path / "o"
+    )
+    support.assert_one_line_error(result, 3, "uv tool install", REQUIREMENT, "because layer")
 
 
 def test_noise_counts_even_where_no_answer_changes():
@@ -128,10 +123,9 @@ def test_noise_counts_even_where_no_answer_changes():
 
 
 @pytest.mark.slow
-def test_an_unusual_network_reaches_executorch(unusual, photo_folder, tmp_path):
-    report = mobileflower.export(
-        unusual, targets="executorch", calibration=photo_folder, size=32, out=tmp_path
-    )
+def test_an_unusual_onnx_model_reaches_executorch(unusual, unusual_onnx, photo_folder, tmp_path):
+    options = {"targets": "executorch", "calibration": photo_folder, "out": tmp_path}
+    report = mobileflower.export(unusual_onnx, **options)
     assert_exported(report, tmp_path, unusual, "ExecuTorch's quantizer")
 
 
@@ -143,8 +137,8 @@ def test_an_unusual_network_reaches_tflite(unusual, onnx2tf, photo_folder, tmp_p
 
 
 @pytest.mark.slow
-def test_an_onnx_model_reaches_tflite(tiny_module, onnx2tf, photo_folder, tmp_path):
-    path, out = keras_like(tiny_module, tmp_path / "model.onnx"), tmp_path / "out"
-    onnx.save(onnx.load(path), path, save_as_external_data=True, size_threshold=64)
-    report = mobileflower.export(path, calibration=photo_folder, out=out)
-    assert_exported(report, out, tiny_module, "onnx2tf")
+def test_an_unusual_onnx_model_reaches_tflite(
+    unusual, unusual_onnx, onnx2tf, photo_folder, tmp_path
+):
+    report = mobileflower.export(unusual_onnx, calibration=photo_folder, out=tmp_path)
+    assert_exported(report, tmp_path, unusual, "onnx2tf")

@@ -10,44 +10,44 @@ from torch import fx, nn
 from mobileflower import progress
 from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.errors import InputError
+from mobileflower.exporting.fallback.source import SOME_FLOAT, WEIGHTS_ONLY, Offer, as_pytorch
 from mobileflower.formats.description import Description
+from mobileflower.graph.execution import scores_of
 from mobileflower.model import Model
-from mobileflower.models.classifier import Classifier
+from mobileflower.models.classifier import Classifier, normalised
 from mobileflower.silence import silenced
 
-_ROUTES = {
+_ROUTES: dict[str, dict[str, tuple[str, str | None]]] = {
     "int8": {
-        "whole": "ExecuTorch's quantizer",
-        "dense": "ExecuTorch's quantizer, on the dense layers before the head",
+        "whole": ("ExecuTorch's quantizer", SOME_FLOAT),
+        "dense": ("ExecuTorch's quantizer, on the dense layers before the head", WEIGHTS_ONLY),
     },
-    "float32": {"float": "ExecuTorch's lowering"},
+    "float32": {"float": ("ExecuTorch's lowering", None)},
 }
 
 
 class _FromPixels(nn.Module):
     def __init__(self, source: Classifier) -> None:
         super().__init__()
-        self.network = copy.deepcopy(source.module).to(memory_format=torch.contiguous_format)
-        self.mean = nn.Buffer(torch.tensor(source.preprocessing.mean).view(1, 3, 1, 1) * 255)
-        self.std = nn.Buffer(torch.tensor(source.preprocessing.std).view(1, 3, 1, 1) * 255)
+        self.network = copy.deepcopy(source.network).to(memory_format=torch.contiguous_format)
+        self.preprocessing, self.ending = source.preprocessing, source.ending
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        planes = pixels.float().permute(0, 3, 1, 2).contiguous()
-        logits: torch.Tensor = self.network((planes - self.mean) / self.std)
-        return logits.softmax(1)
+        planes = normalised(pixels.float(), self.preprocessing).contiguous()
+        return scores_of(self.network(planes), self.ending)
 
 
 def offers(
     source: Model, calibration: Pixels, description: Description, folder: Path
-) -> Generator[tuple[str, Path]]:
-    assert isinstance(source, Classifier)
+) -> Generator[Offer]:
+    classifier = as_pytorch(source)
     if description.precision not in _ROUTES:
         raise InputError("This network has no float16 .pte. Choose --precision int8 or float32.")
     progress.note("Lowering with ExecuTorch, which takes a minute or two.")
-    for method, route in _ROUTES[description.precision].items():
+    for method, (route, precision) in _ROUTES[description.precision].items():
         try:
             with silenced():
-                content = _lower(_FromPixels(source).eval(), method, calibration, description)
+                content = _lower(_FromPixels(classifier).eval(), method, calibration, description)
         except Exception as error:  # The exporter and its passes raise errors of every kind.
             cause = str(error).strip().partition("\n")[0][:200]
             raise InputError(
@@ -55,15 +55,14 @@ def offers(
             ) from error
         path = folder / f"{method}.pte"
         path.write_bytes(content)
-        yield route, path
+        yield Offer(route, path, precision)
 
 
 def _lower(module: nn.Module, method: str, calibration: Pixels, description: Description) -> bytes:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
-    size = description.preprocessing.size
-    example = (torch.zeros(1, size, size, 3, dtype=torch.uint8),)
+    example = (torch.zeros(1, *description.preprocessing.shape, 3, dtype=torch.uint8),)
     program = torch.export.export(module, example)
     if method != "float":
         quantized = _quantize(program.module(), method == "dense", calibration)

@@ -8,8 +8,10 @@ import onnx
 
 from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.errors import InputError
-from mobileflower.exporting.fallback.source import network_of, with_pixels_and_softmax
+from mobileflower.exporting.fallback.source import SOME_FLOAT, WEIGHTS_ONLY, Offer, as_onnx
 from mobileflower.formats.description import Description
+from mobileflower.formats.onnx.runtime import opset_of
+from mobileflower.formats.onnx.wrapping import OWN_NODES, wrapped
 from mobileflower.formats.onnx.writer import INPUT, save_with_metadata
 from mobileflower.model import Model
 from mobileflower.silence import silenced
@@ -26,19 +28,20 @@ _PER_CHANNEL_OPSET = 13
 
 def offers(
     source: Model, calibration: Pixels, description: Description, folder: Path
-) -> Generator[tuple[str, Path]]:
+) -> Generator[Offer]:
     if description.precision == "float16":
         raise InputError("This network has no float16 .onnx. Choose --precision int8 or float32.")
-    whole = with_pixels_and_softmax(network_of(source), source.preprocessing, len(source.labels))
+    whole = wrapped(as_onnx(source), description)
     plain = folder / "float.onnx"
     if description.precision == "float32":
         save_with_metadata(whole, description, plain)
-        yield "ONNX as it is", plain
+        yield Offer("ONNX as it is", plain)
         return
 
     from onnxruntime import quantization
 
     onnx.save(_upgraded(whole), plain)
+    ours = [node.name for node in whole.graph.node if node.name.startswith(OWN_NODES)]
     for number, (route, unrounded) in enumerate(_ROUTES.items()):
         path = folder / f"{number}.onnx"
         with silenced():
@@ -47,13 +50,13 @@ def offers(
                 path,
                 _Feed(calibration),
                 op_types_to_quantize=_WEIGHTED,
-                nodes_to_exclude=_grouped(whole) if unrounded else [],
+                nodes_to_exclude=ours + (_grouped(whole) if unrounded else []),
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={"OpTypesToExcludeOutputQuantization": unrounded},
             )
         save_with_metadata(onnx.load(path), description, path)
-        yield route, path
+        yield Offer(route, path, WEIGHTS_ONLY if unrounded else SOME_FLOAT)
 
 
 def _grouped(model: onnx.ModelProto) -> list[str]:
@@ -63,8 +66,7 @@ def _grouped(model: onnx.ModelProto) -> list[str]:
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    if opset >= _PER_CHANNEL_OPSET:
+    if opset_of(model) >= _PER_CHANNEL_OPSET:
         return model
     return onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
 

@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -11,9 +12,9 @@ import numpy as np
 
 from mobileflower import progress
 from mobileflower.data.photos.preprocessing import Pixels
-from mobileflower.errors import InputError, MissingError
+from mobileflower.errors import MissingError
 from mobileflower.exporting.fallback.onnx2tf import find_program
-from mobileflower.exporting.fallback.source import OnnxModel
+from mobileflower.exporting.fallback.source import Offer, as_pytorch, own_onnx
 from mobileflower.exporting.folder import float_model_path
 from mobileflower.exporting.photo_plan import PhotoPlan
 from mobileflower.exporting.routes import Written
@@ -35,11 +36,8 @@ class ConverterRoute:
 
     def __post_init__(self) -> None:
         """Refuse, before any work, a target that can't be reached here."""
-        if isinstance(self.source, OnnxModel) and "executorch" in self.targets:
-            raise InputError(
-                "An .onnx file can't become a .pte. Give the PyTorch checkpoint, or choose "
-                "--target tflite."
-            )
+        if "executorch" in self.targets or not own_onnx(self.source):
+            as_pytorch(self.source)
         try:
             if "tflite" in self.targets:
                 find_program()
@@ -47,45 +45,56 @@ class ConverterRoute:
             raise MissingError(f"This model needs another route{self.because}. {error}") from error
 
     def write_float(self, folder: Path) -> Path:
-        path, plain = (
-            float_model_path(folder, "onnx"),
-            replace(self.description, precision="float32"),
-        )
-        self._write("onnx", plain, np.empty(0, np.uint8), 0, path)
-        return path
+        plain = replace(self.description, precision="float32")
+        with ExitStack() as stack:
+            offer = next(self._offers(stack, "onnx", plain, np.empty(0, np.uint8)))
+            return shutil.copyfile(offer.file, float_model_path(folder, "onnx"))
 
     def attempts(
         self, folder: Path, pixels: Pixels, plan: PhotoPlan, max_drop: float
     ) -> Iterator[Written]:
-        routes = {}
-        for target in self.targets:
-            path = folder / FORMATS[target].file_name
-            routes[path] = self._write(target, self.description, pixels, max_drop, path)
-        yield Written(routes)
+        with ExitStack() as stack:
+            offers = {
+                folder / FORMATS[target].file_name: self._offers(
+                    stack, target, self.description, pixels
+                )
+                for target in self.targets
+            }
+            # Half the limit, since these few photos are the ones that it was calibrated on.
+            trial, limit = pixels[:_TRIAL_PHOTOS], max_drop / 2
+            chosen = {path: self._good_enough(each, trial, limit) for path, each in offers.items()}
+            yield self._written(chosen)
+            while safer := {path: o for path, each in offers.items() if (o := next(each, None))}:
+                progress.note("That loses too much. Trying again with more left in float.")
+                chosen |= safer
+                yield self._written(chosen)
 
-    def _write(
-        self, target: str, description: Description, pixels: Pixels, max_drop: float, path: Path
-    ) -> str:
-        """A converter offers its fastest file first. Returns the name of the chosen one's route."""
+    def _offers(
+        self, stack: ExitStack, target: str, description: Description, pixels: Pixels
+    ) -> Generator[Offer]:
+        """A converter offers its fastest file first. Its files last as long as `stack`."""
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mobileflower-")))
         converter = import_module(f"{__package__}.{target}")
-        with tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch:
-            offers = converter.offers(self.source, pixels, description, Path(scratch))
-            if description.precision == "int8":
-                route, file = self._good_enough(offers, pixels[:_TRIAL_PHOTOS], max_drop / 2)
-            else:
-                route, file = next(offers)
-            offers.close()
-            shutil.copyfile(file, path)
-        return route + self.because
+        offers: Generator[Offer] = converter.offers(self.source, pixels, description, scratch)
+        return stack.enter_context(closing(offers))
 
-    def _good_enough(
-        self, offers: Iterator[tuple[str, Path]], pixels: Pixels, limit: float
-    ) -> tuple[str, Path]:
+    def _good_enough(self, offers: Iterator[Offer], pixels: Pixels, limit: float) -> Offer:
         """The first that is likely to lose under `limit`, or else the one that loses least."""
+        if self.description.precision != "int8":
+            return next(offers)
         reference, drops = self.source.probabilities(pixels), {}
-        for route, file in offers:
-            drops[route, file] = likely_drop(reference, open_exported(file).probabilities(pixels))
-            if drops[route, file] <= limit:
+        for offer in offers:
+            answers = open_exported(offer.file).probabilities(pixels)
+            drops[offer] = likely_drop(reference, answers, self.description.ending)
+            if drops[offer] <= limit:
                 break
-            progress.note(f"{route} would lose about {drops[route, file]:.1f} points.")
+            progress.note(f"{offer.route} would lose about {drops[offer]:.1f} points.")
         return min(drops, key=drops.__getitem__)
+
+    def _written(self, chosen: dict[Path, Offer]) -> Written:
+        for path, offer in chosen.items():
+            shutil.copyfile(offer.file, path)
+        return Written(
+            {path: offer.route + self.because for path, offer in chosen.items()},
+            precisions={path: offer.precision for path, offer in chosen.items() if offer.precision},
+        )

@@ -9,6 +9,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from mobileflower.data.photos.preprocessing import Pixels
+from mobileflower.errors import InputError
 from mobileflower.formats.exported import ExportedModel, Structure, damaged, foreign
 from mobileflower.formats.registry import FORMATS
 
@@ -23,8 +24,12 @@ def load(path: Path, threads: int | None) -> ExportedModel:
     return _Model(path, threads)
 
 
-def start_session(content: bytes, threads: int | None = None) -> Any:
+def start_session(content: bytes, threads: int | None = None, tidied: Path | None = None) -> Any:
+    """`tidied` is where to save the model with its constants and shapes worked out."""
     options = onnxruntime.SessionOptions()
+    if tidied:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(tidied)
     options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, threads or 0
     # Idle threads would otherwise spin while photos are decoded.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -41,10 +46,13 @@ def run_session(session: Any, pixels: Pixels) -> NDArray[np.float32]:
 class _Model(ExportedModel):
     def __init__(self, path: Path, threads: int | None) -> None:
         self.path, self._content = path, path.read_bytes()
+        if METADATA_KEY.encode() not in self._content:
+            raise foreign(path)
         try:
             self._session = start_session(self._content, threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise damaged(path) from error
+            fault = compiled_for_npu if b"EPContext" in self._content else damaged
+            raise fault(path) from error
         stored = self._session.get_modelmeta().custom_metadata_map
         if not {LABELS_KEY, METADATA_KEY} <= stored.keys():
             raise foreign(path)
@@ -56,15 +64,28 @@ class _Model(ExportedModel):
     def structure(self) -> Structure:
         import onnx
 
-        model = onnx.load_from_string(self._content)
-        opset = max(
-            entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")
-        )
-        markers = ("QuantizeLinear", "DequantizeLinear")
-        return Structure(
-            runtime=FORMATS["onnx"].release,
-            oldest_runtime=f"ONNX opset {opset}",
-            operators=sum(node.op_type not in markers for node in model.graph.node),
-            delegated=None,
-            partitions=None,
-        )
+        return structure_of(onnx.load_from_string(self._content))
+
+
+def compiled_for_npu(path: Path) -> InputError:
+    return InputError(
+        f"{path} is compiled for a Snapdragon's NPU. Use model.onnx, or "
+        "`verify --device emulated --accelerator npu`."
+    )
+
+
+def opset_of(model: Any) -> int:
+    return int(
+        max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    )
+
+
+def structure_of(model: Any) -> Structure:
+    markers = ("QuantizeLinear", "DequantizeLinear")
+    return Structure(
+        runtime=FORMATS["onnx"].release,
+        oldest_runtime=f"ONNX opset {opset_of(model)}",
+        operators=sum(node.op_type not in markers for node in model.graph.node),
+        delegated=None,
+        partitions=None,
+    )

@@ -1,0 +1,1 @@
+"""Model files that other tools made: TFLite, ONNX, ExecuTorch, Keras and SavedModel."""
