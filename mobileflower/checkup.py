@@ -11,6 +11,8 @@ from mobileflower.devices import processes
 from mobileflower.devices.adb import client as adb
 from mobileflower.devices.adb.phone import Phone
 from mobileflower.devices.choosing import in_parallel
+from mobileflower.devices.npu import native
+from mobileflower.devices.npu.process import INSTALL_NPU, QnnFailed, QnnProcess, qnn_version
 from mobileflower.devices.qemu.emulator import INSTALL_QEMU, find_qemu
 from mobileflower.devices.runners.ours import check_abi
 from mobileflower.errors import MissingError
@@ -67,6 +69,17 @@ def check_qemu() -> Check:
     if finished.status:
         return Check("QEMU", False, f"{path} {finished.ending}", INSTALL_QEMU)
     return Check("QEMU", True, finished.output.partition("\n")[0])
+
+
+def check_npu() -> Check:
+    try:
+        with QnnProcess() as qnn:
+            qnn.call(native.load_libraries)
+    except QnnFailed as error:
+        return Check("NPU", False, error.reason, f"Install the extra again. {INSTALL_NPU}")
+    except MissingError as error:
+        return Check("NPU", False, "no compiler; --soc and the simulator use it", str(error))
+    return Check("NPU", True, f"QNN {qnn_version()}")
 
 
 def check_onnx2tf() -> Check:

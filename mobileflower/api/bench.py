@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from mobileflower.devices.adb.phone import Phone
-from mobileflower.devices.choosing import in_parallel, kind_of, open_devices
+from mobileflower.devices.choosing import Device, in_parallel, kind_of, open_devices
+from mobileflower.devices.npu.estimates import estimate_on_npu
 from mobileflower.devices.timing.figures import Accelerator, Measurement
 from mobileflower.devices.timing.measuring import measure
 from mobileflower.devices.timing.request import Request
@@ -32,6 +33,8 @@ def bench(
     runs: int | None = None,
     max_ms: float | None = None,
     max_instructions: float | None = None,
+    max_cycles: float | None = None,
+    soc: str | None = None,
     runner: str | Path | None = None,
     cross_check: bool = False,
     clean: bool = False,
@@ -40,7 +43,8 @@ def bench(
 
     `device` is a serial, "all", "emulated" or "host"; by default, ANDROID_SERIAL or the only
     phone. An export folder keeps its measurements in `bench.json` and shows them in its report.
-    Raises `GateFailed` if a file is over `max_ms` or `max_instructions`.
+    "emulated" with the accelerator "npu" gives Qualcomm's compiler's figures for the chip `soc`.
+    Raises `GateFailed` if a file is over `max_ms`, `max_instructions` or `max_cycles`.
     """
     named = [models] if isinstance(models, str | Path) else models
     paths = [Path(name).expanduser() for name in named]
@@ -56,13 +60,19 @@ def bench(
         runner=Path(runner).expanduser() if runner else None,
         cross_check=cross_check,
         clean=clean,
+        max_cycles=max_cycles,
+        soc=soc,
     )
     records = {path: Record(path) for path in paths if path.is_dir()}
     files = request.files_among({p: records[p].files if p in records else [p] for p in paths})
 
-    devices = open_devices(device)
-    measured = in_parallel(partial(measure, request, files), devices) if files else []
-    rows = [row for of_one_device in measured for row in of_one_device]
+    devices: Sequence[Device] = ()
+    if request.simulated:
+        rows = [estimate_on_npu(file, soc) for file in files]
+    else:
+        devices = open_devices(device)
+        measured = in_parallel(partial(measure, request, files), devices) if files else []
+        rows = [row for of_one_device in measured for row in of_one_device]
     pages = [page for record in records.values() if (page := record.add(rows))]
     to_clean = [each for each in devices if clean and isinstance(each, Phone)]
     for phone in to_clean:

@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from mobileflower.checkup import Check, check_onnx2tf, check_packages, check_phones, check_qemu
+from mobileflower.checkup import (
+    Check,
+    check_npu,
+    check_onnx2tf,
+    check_packages,
+    check_phones,
+    check_qemu,
+)
 from mobileflower.errors import GateFailed, MissingError
 
 
@@ -18,12 +25,12 @@ class BrokenInstallation(GateFailed, MissingError):
 
 
 def doctor() -> Checkup:
-    """Check packages, adb, phones, QEMU and onnx2tf, and say how to mend each.
+    """Check packages, adb, phones, QEMU, the NPU's compiler and onnx2tf, and say how to mend each.
 
     Only a missing or broken package raises, since each of the rest serves only some commands.
     """
     packages = list(check_packages())
-    result = Checkup([*packages, *check_phones(), check_qemu(), check_onnx2tf()])
+    result = Checkup([*packages, *check_phones(), check_qemu(), check_npu(), check_onnx2tf()])
     if broken := [check.name for check in packages if not check.ok]:
         raise BrokenInstallation(f"Mend these packages as shown: {', '.join(broken)}.", result)
     return result

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mobileflower.devices.timing.figures import Measurement
 
 _TIMES = ("load_ms", "first_ms", "median_ms", "p90_ms", "p99_ms", "spread_ms")
-_DELEGATION = {"whole": "whole graph", "part": "part of the graph", "none": "NOT USED: ran on CPU"}
+_DELEGATION = {"whole": "whole graph", "part": "part of the graph"}
 
 
 class _Counts(click.ParamType):
@@ -28,7 +28,10 @@ def _summary(result: Bench) -> Iterator[str]:
         yield device.description
         if device.kind != "phone":
             yield "These figures are not a phone's latency."
-        yield from _instructions(rows) if device.kind == "emulated" else _timings(rows)
+        if rows[0].npu:
+            yield from _estimates(rows)
+        else:
+            yield from _instructions(rows) if device.kind == "emulated" else _timings(rows)
         yield ""
     for name in result.cleaned:
         yield f"Removed mobileflower's files from {name}."
@@ -39,6 +42,25 @@ def _summary(result: Bench) -> Iterator[str]:
 def _instructions(rows: list[Measurement]) -> Iterator[str]:
     cells = [(row.file, _size(row), row.runtime, f"{row.instructions:,}") for row in rows]
     return table([("file", "MB", "runtime", "ARM instructions per photo"), *cells])
+
+
+def _estimates(rows: list[Measurement]) -> Iterator[str]:
+    cells = [
+        (
+            row.file,
+            _size(row),
+            row.runtime,
+            f"{cost.taken} of {cost.operators}",
+            _figure(cost.bytes_moved and cost.bytes_moved / 1e6, 2),
+            f"{cost.estimated_cycles:,}" if cost.estimated_cycles else "-",
+            row.reason or "",
+        )
+        for row in rows
+        if (cost := row.npu)
+    ]
+    header = "file", "MB", "runtime", "operators taken", "MB moved", "estimated cycles", ""
+    yield from table([header, *cells])
+    yield "Cycles are the compiler's estimate for a Hexagon v73, the 8 Gen 2's NPU."
 
 
 def _timings(rows: list[Measurement]) -> Iterator[str]:
@@ -63,6 +85,8 @@ def _timings(rows: list[Measurement]) -> Iterator[str]:
 def _remarks(row: Measurement) -> Iterator[str]:
     if row.delegation:
         yield f"{row.accelerator.upper()}: {_DELEGATION[row.delegation]}"
+    if row.reason:
+        yield row.reason
     if row.timing and row.timing.median_ms is None:
         yield f"mean {row.timing.mean_ms:.2f} ms"
     if row.temperature_c is not None:
@@ -103,6 +127,15 @@ def _figure(value: float | None, decimals: int) -> str:
     type=float,
     metavar="COUNT",
     help="With --device emulated: exit 1 above this count, such as 50e6.",
+)
+@click.option(
+    "--max-cycles",
+    type=float,
+    metavar="COUNT",
+    help="With --device emulated --accelerator npu: exit 1 above this estimate, such as 3e5.",
+)
+@click.option(
+    "--soc", metavar="CHIP", help="The simulated NPU's chip, for a .tflite. Default: SM8650."
 )
 @click.option(
     "--runner", type=Path, metavar="PATH", help="Your own benchmark_model or executor_runner."

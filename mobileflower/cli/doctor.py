@@ -19,5 +19,5 @@ def _summary(result: Checkup) -> Iterator[str]:
 
 @command(_summary)
 def doctor() -> Checkup:
-    """Check packages, adb, phones, QEMU and onnx2tf, and say how to mend each."""
+    """Check packages, adb, phones, QEMU, the NPU and onnx2tf, and say how to mend each."""
     return mobileflower.doctor()

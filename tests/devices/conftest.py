@@ -11,7 +11,7 @@ from tests.support import cli
 
 @pytest.fixture(autouse=True)
 def no_outside_phones(monkeypatch):
-    """Keep these tests away from the developer's own adb, and from Google's server."""
+    """Keep these tests away from the developer's own adb, and from other servers."""
     from mobileflower.devices.adb import client as adb
 
     for name in (
@@ -29,7 +29,8 @@ def no_outside_phones(monkeypatch):
 
     monkeypatch.setattr(shutil, "which", which_but_not_adb)
     monkeypatch.setattr(adb, "_USUAL_SDKS", ())
-    monkeypatch.setenv("MOBILEFLOWER_LITERT_BINARIES", "file:///nowhere")
+    for mirror in ("MOBILEFLOWER_LITERT_BINARIES", "MOBILEFLOWER_MAVEN"):
+        monkeypatch.setenv(mirror, "file:///nowhere")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import functools
 import threading
+import zipfile
 from dataclasses import replace
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from importlib import resources
@@ -8,6 +9,8 @@ import pytest
 
 from mobileflower import MissingError
 from mobileflower.devices.runners import android_binaries, linux_libraries
+from mobileflower.devices.timing.figures import DeviceInfo
+from mobileflower.folders import file_digest
 
 ARM_PROGRAM = resources.files("mobileflower_android_assets") / "runners/arm64-v8a/tflite-runner"
 
@@ -20,8 +23,8 @@ def mirror(tmp_path, monkeypatch):
     handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        for variable in ("MOBILEFLOWER_LITERT_BINARIES", "MOBILEFLOWER_CONDA_FORGE"):
-            monkeypatch.setenv(variable, f"http://127.0.0.1:{server.server_port}")
+        for variable in ("LITERT_BINARIES", "CONDA_FORGE", "MAVEN"):
+            monkeypatch.setenv(f"MOBILEFLOWER_{variable}", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("MOBILEFLOWER_CACHE", str(tmp_path / "cache"))
         yield folder
         server.shutdown()
@@ -44,6 +47,24 @@ def test_benchmark_model_is_fetched_once_and_only_whole(mirror):
     assert android_binaries.download("benchmark_model").read_bytes() == whole
     served.unlink()
     assert android_binaries.download("benchmark_model").read_bytes() == whole
+
+
+def test_qualcomms_libraries_need_no_sdk_and_their_pinned_hash(mirror, monkeypatch):
+    phone = DeviceInfo("phone", "Rig", "arm64-v8a", 8, "Snapdragon 8 Gen 2 (SM8550)")
+    version = android_binaries.QNN_VERSION
+    served = mirror / f"com/qualcomm/qti/qnn-runtime/{version}/qnn-runtime-{version}.aar"
+    served.parent.mkdir(parents=True)
+    with zipfile.ZipFile(served, "w") as archive:
+        for part in ("System", "Htp", "HtpPrepare", "HtpV73Stub", "HtpV73Skel", "HtpV75Skel"):
+            archive.writestr(f"jni/arm64-v8a/libQnn{part}.so", part)
+    with pytest.raises(MissingError, match="pinned hash"):
+        android_binaries.qnn_libraries(phone)
+
+    monkeypatch.setattr(android_binaries, "QNN_SHA256", file_digest(served))
+    files = android_binaries.qnn_libraries(phone)
+    assert len(files) == 5 and files["libQnnHtpV73Skel.so"].read_text() == "HtpV73Skel"
+    served.unlink()
+    assert android_binaries.qnn_libraries(phone) == files
 
 
 def test_a_library_is_used_only_with_its_pinned_hash(mirror, tmp_path):

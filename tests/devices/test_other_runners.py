@@ -21,7 +21,7 @@ def googles(monkeypatch, tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("taken", ["whole", "part", "none"])
+@pytest.mark.parametrize("taken", ["whole", "part"])
 def test_the_report_says_how_much_the_gpu_took(phone, tflite, googles, quick_bench, taken):
     (phone.state / "accelerator").write_text(taken)
     [row] = quick_bench(tflite, "--accelerator", "gpu")
@@ -33,17 +33,26 @@ def test_the_report_says_how_much_the_gpu_took(phone, tflite, googles, quick_ben
     figures = [row["timing"][name] for name in ("median_ms", "first_ms", "load_ms", "peak_mb")]
     assert figures == [4.15, 9.1, 41.5, 23.5]
     assert row["timing"]["p99_ms"] is None
+    assert row["reason"] == (None if taken == "whole" else "PAD: Invalid paddings tensor shape")
+
+
+@slow
+def test_a_refusal_gives_its_reason_and_no_cpu_times(phone, tflite, googles):
+    (phone.state / "accelerator").write_text("none")
+    result = cli("bench", tflite, "--accelerator", "gpu")
+    assert_one_line_error(result, 3, "GPU", "refused model.tflite: Failed to load libOpenCL.so.")
+    assert "median" not in result.stdout
 
 
 @slow
 def test_the_npu_gets_its_libraries(phone, tflite, googles, quick_bench, tmp_path, monkeypatch):
+    monkeypatch.setenv("QAIRT_SDK_ROOT", str(tmp_path))
     assert_one_line_error(cli("bench", tflite, "--accelerator", "npu"), 3, "QAIRT_SDK_ROOT")
-    names = "System", "Htp", "HtpV75Stub", "HtpPrepare", "Ir", "Saver"
+    names = "System", "Htp", "HtpV75Stub", "HtpPrepare"
     paths = [f"aarch64-android/libQnn{name}.so" for name in names]
     for path in (*paths, "hexagon-v75/unsigned/libQnnHtpV75Skel.so"):
         (tmp_path / "lib" / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "lib" / path).write_text(path)
-    monkeypatch.setenv("QAIRT_SDK_ROOT", str(tmp_path))
 
     quick_bench(tflite, "--accelerator", "npu")
 
@@ -53,6 +62,13 @@ def test_the_npu_gets_its_libraries(phone, tflite, googles, quick_bench, tmp_pat
     words = (phone.state / "calls").read_text().split()
     assert {"--use_npu=true", f"--dispatch_library_path={folder}"} < set(words)
     assert f"ADSP_LIBRARY_PATH={folder}" in words
+
+    compiled = tmp_path / "model.SM8650.pte"
+    compiled.write_bytes(b"....ET12 QnnBackend")
+    runner = "--runner", STAND_INS / "executor_runner"
+    [row] = quick_bench(compiled, "--accelerator", "npu", *runner)
+    assert (row["runner"], row["accelerator"]) == ("executor_runner", "npu")
+    assert "ADSP_LIBRARY_PATH=/data" in (phone.state / "calls").read_text().splitlines()[-1]
 
 
 @slow

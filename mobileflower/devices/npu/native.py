@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from mobileflower.devices.npu.network import GRAPH, INPUT, OUTPUT, Network, Operator, Tensor
 
+_BINDING = "executorch.backends.qualcomm.python.PyQnnManagerAdaptor"
+_LIBRARY = "libQnnHtp.so"
 _FIXED = {
     "uint8": "UFIXED_POINT_8",
     "uint16": "UFIXED_POINT_16",
@@ -28,7 +30,7 @@ _infer: Callable[[NDArray[np.uint8]], Any]
 
 class _Compiler:
     def __init__(self, network: Network, options: bytes) -> None:
-        self._qnn = import_module("executorch.backends.qualcomm.python.PyQnnManagerAdaptor")
+        self._qnn = import_module(_BINDING)
         self._network, self._tensors = network, dict[str, Any]()
         self.manager = self._qnn.QnnManager(options)
         if self.manager.InitBackend().value or self.manager.InitContext([GRAPH]).value:
@@ -87,6 +89,11 @@ def _encoding(tensor: Tensor) -> tuple[str, dict[str, Any]]:
     return "AXIS_SCALE_OFFSET", {"axis": tensor.axis, "scale_offset": pairs}
 
 
+def load_libraries() -> None:
+    import_module(_BINDING)
+    ctypes.CDLL(_LIBRARY)
+
+
 def accepted(network: Network, options: bytes) -> list[bool]:
     """Whether the NPU takes each operator."""
     compiler = _Compiler(network, options)
@@ -114,7 +121,7 @@ class _Event(ctypes.Structure):
 def profile(handle: int) -> dict[str, int]:
     """A profile's figures by name. ExecuTorch's binding makes one, but has no way to read it."""
     providers, count = ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p))(), ctypes.c_uint32()
-    library = ctypes.CDLL("libQnnHtp.so")
+    library = ctypes.CDLL(_LIBRARY)
     library.QnnInterface_getProviders(ctypes.byref(providers), ctypes.byref(count))
     signature = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, *[ctypes.c_void_p] * 2)
     figures, waiting = {}, [(_GET_EVENTS, handle)]

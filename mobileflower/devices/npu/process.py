@@ -20,7 +20,7 @@ from typing import Any, Self
 from mobileflower.devices import processes
 from mobileflower.errors import MissingError
 
-INSTALL = 'Run `pip install ".[npu]"` in mobileflower\'s folder.'
+INSTALL_NPU = 'Run `pip install ".[npu]"` in mobileflower\'s folder.'
 _PATIENCE = 600
 # Logged as an error by every compilation that ExecuTorch starts.
 _HARMLESS = "unexpected GraphHtpSettings"
@@ -35,8 +35,15 @@ def library_folder() -> Path:
         )
     package = find_spec("onnxruntime_qnn")
     if package is None or package.origin is None:
-        raise MissingError(f"The NPU needs the extra `npu`, which isn't installed. {INSTALL}")
+        raise MissingError(f"The NPU needs the extra `npu`, which isn't installed. {INSTALL_NPU}")
     return Path(package.origin).parent
+
+
+def qnn_version() -> str:
+    library_folder()
+    from onnxruntime_qnn.build_and_package_info import qnn_version
+
+    return str(qnn_version)
 
 
 def qnn_environment() -> dict[str, str]:

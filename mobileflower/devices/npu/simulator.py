@@ -17,7 +17,7 @@ from mobileflower.devices.choosing import in_parallel
 from mobileflower.devices.npu import native
 from mobileflower.devices.npu.compiler import USUAL_CHIP
 from mobileflower.devices.npu.files import compile_with_cost, is_compiled, write_pte
-from mobileflower.devices.npu.process import QnnFailed, QnnProcess, library_folder
+from mobileflower.devices.npu.process import QnnFailed, QnnProcess, library_folder, qnn_version
 from mobileflower.devices.npu.translation import translate
 from mobileflower.devices.snapdragon import Snapdragon, chip_named
 from mobileflower.devices.timing.figures import NpuCost
@@ -165,10 +165,3 @@ class Simulated(ExportedModel):
 
     def _onnx_loader(self) -> Callable[[], None]:
         return partial(native.load_onnx, self.path, {"soc_model": str(self.chip.qnn_id)})
-
-
-def qnn_version() -> str:
-    library_folder()
-    from onnxruntime_qnn.build_and_package_info import qnn_version
-
-    return str(qnn_version)

@@ -3,19 +3,27 @@
 import logging
 import os
 import struct
-from pathlib import Path
+import zipfile
+from pathlib import Path, PurePosixPath
 
 from mobileflower import progress
+from mobileflower.devices.adb.phone import Phone
 from mobileflower.devices.runners.linux_libraries import WHEELS
+from mobileflower.devices.runners.ours import ABI
 from mobileflower.devices.snapdragon import find_snapdragon
 from mobileflower.devices.timing.figures import DeviceInfo
 from mobileflower.errors import MissingError
-from mobileflower.folders import cache_folder
+from mobileflower.folders import cache_folder, replacing
 
 VERSION = WHEELS["tflite"].version
 MIRROR_VARIABLE = "MOBILEFLOWER_LITERT_BINARIES"
 _HOME = "https://storage.googleapis.com/litert/binaries"
-_NPU_PLUGINS = "libLiteRtDispatch_Qualcomm.so", "libLiteRtCompilerPlugin_Qualcomm.so"
+MAVEN_VARIABLE = "MOBILEFLOWER_MAVEN"
+_MAVEN = "https://repo.maven.apache.org/maven2"
+# The QNN of the extra `npu`, which compiled the files. A test holds the two together.
+QNN_VERSION = "2.51.0"
+QNN_SHA256 = "6388face1d5aa5e8958d745e5a547e92b5bec6fc332dfb1b438b1e17ffa02861"
+NPU_PLUGINS = "libLiteRtDispatch_Qualcomm.so", "libLiteRtCompilerPlugin_Qualcomm.so"
 _ELF_HEADER = struct.Struct("<4s14xH20xQ10xHH")
 _AARCH64 = 183
 
@@ -26,44 +34,77 @@ def download(name: str) -> Path:
     file = folder / name
     if file.is_file() and _is_whole_arm_program(file):
         return file
-    import pooch
-
-    address = (
-        f"{(os.environ.get(MIRROR_VARIABLE) or _HOME).rstrip('/')}/{VERSION}/android_arm64/{name}"
-    )
+    home = f"{(os.environ.get(MIRROR_VARIABLE) or _HOME).rstrip('/')}/{VERSION}/android_arm64"
     remedy = f"Check the network, set {MIRROR_VARIABLE} to a mirror, or save the file in {folder}."
     progress.note(f"Fetching Google's {name} {VERSION}, once.")
-    pooch.get_logger().setLevel(logging.WARNING)
     file.unlink(missing_ok=True)
-    try:
-        pooch.retrieve(address, None, name, folder)
-    except (OSError, ValueError) as error:
-        raise MissingError(f"Couldn't download {address}. {remedy}") from error
+    _retrieve(home, file, None, remedy)
     if not _is_whole_arm_program(file):
         file.unlink()
-        raise MissingError(f"{address} gave something other than a whole ARM program. {remedy}")
+        raise MissingError(f"{home}/{name} gave something other than a whole ARM program. {remedy}")
     return file
 
 
-def npu_libraries(info: DeviceInfo) -> dict[str, Path]:
-    """Everything that LiteRT needs to compile a model for this phone's Hexagon NPU."""
+def qnn_libraries(info: DeviceInfo) -> dict[str, Path]:
+    """Qualcomm's libraries for this phone's NPU: the user's SDK's, or else Maven Central's."""
     chip = find_snapdragon(info.soc or "")
     if chip is None or chip.hexagon is None:
         raise MissingError(
             f"--accelerator npu needs a recent Snapdragon, and {info.label} has "
             f"{info.soc or 'an unknown chip'}. Use --accelerator gpu."
         )
-    sdk = os.environ.get("QAIRT_SDK_ROOT") or os.environ.get("QNN_SDK_ROOT")
-    remedy = "Unpack Qualcomm's AI Runtime SDK (QAIRT), and set QAIRT_SDK_ROOT to its folder."
-    if not sdk:
-        raise MissingError(f"--accelerator npu needs Qualcomm's libraries. {remedy}")
-    parts = "System", "Htp", f"HtpV{chip.hexagon}Stub", "HtpPrepare", "Ir", "Saver"
-    files = [Path(sdk, "lib/aarch64-android", f"libQnn{part}.so") for part in parts]
-    files += [Path(sdk, f"lib/hexagon-v{chip.hexagon}/unsigned/libQnnHtpV{chip.hexagon}Skel.so")]
+    parts = "System", "Htp", "HtpPrepare", f"HtpV{chip.hexagon}Stub", f"HtpV{chip.hexagon}Skel"
+    *names, skeleton = (f"libQnn{part}.so" for part in parts)
+    if not (sdk := os.environ.get("QAIRT_SDK_ROOT") or os.environ.get("QNN_SDK_ROOT")):
+        return _from_maven([*names, skeleton])
+    root = Path(sdk).expanduser() / "lib"
+    files = [root / "aarch64-android" / name for name in names]
+    files.append(root / f"hexagon-v{chip.hexagon}/unsigned" / skeleton)
     for file in files:
         if not file.is_file():
-            raise MissingError(f"{file} doesn't exist. {remedy}")
-    return {file.name: file for file in [*files, *map(download, _NPU_PLUGINS)]}
+            raise MissingError(
+                f"{file} doesn't exist. Set QAIRT_SDK_ROOT to Qualcomm's unpacked SDK, or unset "
+                "it and QNN_SDK_ROOT to use the libraries from Maven Central."
+            )
+    return {file.name: file for file in files}
+
+
+def place_npu_libraries(phone: Phone, files: dict[str, Path]) -> tuple[str, dict[str, str]]:
+    """Their folder on the phone, and the variables through which the CPU and NPU find them."""
+    folder = str(PurePosixPath(next(iter(phone.place(files).values()))).parent)
+    return folder, {"LD_LIBRARY_PATH": folder, "ADSP_LIBRARY_PATH": folder}
+
+
+def _from_maven(names: list[str]) -> dict[str, Path]:
+    folder, name = cache_folder(f"android/qnn-{QNN_VERSION}"), f"qnn-runtime-{QNN_VERSION}.aar"
+    files = {name: folder / name for name in names}
+    if all(file.is_file() for file in files.values()):
+        return files
+    home = (os.environ.get(MAVEN_VARIABLE) or _MAVEN).rstrip("/")
+    remedy = f"Check the network, set {MAVEN_VARIABLE} to a mirror, or save the file in {folder}."
+    if not (folder / name).exists():
+        progress.note(f"Fetching {name}, once. It is under Qualcomm's AI Stack License.")
+    _retrieve(
+        f"{home}/com/qualcomm/qti/qnn-runtime/{QNN_VERSION}", folder / name, QNN_SHA256, remedy
+    )
+    with zipfile.ZipFile(folder / name) as archive:
+        for library, file in files.items():
+            with replacing(file) as draft:
+                draft.write_bytes(archive.read(f"jni/{ABI}/{library}"))
+    return files
+
+
+def _retrieve(home: str, file: Path, sha256: str | None, remedy: str) -> None:
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    address = f"{home}/{file.name}"
+    try:
+        pooch.retrieve(address, sha256, file.name, file.parent)
+    except (OSError, ValueError) as error:
+        if "SHA256" in str(error):
+            raise MissingError(f"{address} doesn't match its pinned hash. {remedy}") from error
+        raise MissingError(f"Couldn't download {address}. {remedy}") from error
 
 
 def _is_whole_arm_program(file: Path) -> bool:

@@ -1,11 +1,13 @@
 """Timing a .tflite with `benchmark_model`: Google's build or the user's own."""
 
 import re
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 
 from mobileflower.devices.adb.phone import Phone
 from mobileflower.devices.processes import Finished
 from mobileflower.devices.runners import android_binaries
+from mobileflower.devices.runners.android_binaries import NPU_PLUGINS, place_npu_libraries
 from mobileflower.devices.runners.ours import check_abi, place_model
 from mobileflower.devices.timing.figures import Accelerator, Delegation, Timed, Timing, Workload
 from mobileflower.errors import MissingError
@@ -22,19 +24,19 @@ class BenchmarkModel:
         self._runtime = f"{version} benchmark_model"
         if program is None:
             check_abi(phone.info)
-        npu = android_binaries.npu_libraries(phone.info) if accelerator == "npu" else {}
+        npu = android_binaries.qnn_libraries(phone.info) if accelerator == "npu" else {}
         program = program or android_binaries.download("benchmark_model")
         self._command = [
             phone.place({"benchmark_model": program})["benchmark_model"],
             f"--graph={place_model(phone, file)}",
         ]
-        self._environment = {}
+        self._environment: dict[str, str] = {}
         if npu:
-            folder = str(PurePosixPath(next(iter(phone.place(npu).values()))).parent)
+            plugins = {name: android_binaries.download(name) for name in NPU_PLUGINS}
+            folder, self._environment = place_npu_libraries(phone, npu | plugins)
             self._command += [
                 f"--{n}_library_path={folder}" for n in ("dispatch", "compiler_plugin")
             ]
-            self._environment = {"LD_LIBRARY_PATH": folder, "ADSP_LIBRARY_PATH": folder}
 
     def time(self, workload: Workload) -> Timed:
         if workload.accelerator == "cpu":
@@ -45,7 +47,13 @@ class BenchmarkModel:
         if not strict.status:
             return self._read(strict, "whole")
         lenient = self._run(workload, use)
-        return self._read(lenient, "part" if accelerator_took_some(lenient.errors) else "none")
+        reason = refusal(lenient.errors) or refusal(strict.errors) or f"it {strict.ending}"
+        if not lenient.status and accelerator_took_some(lenient.errors):
+            return replace(self._read(lenient, "part"), reason=reason)
+        raise MissingError(
+            f"The {workload.accelerator.upper()} of {self._phone.info.label} refused "
+            f"{self._file.name}: {reason}. Leave out --accelerator to time the CPU."
+        )
 
     def _run(self, workload: Workload, *more: str) -> Finished:
         flags = [
@@ -100,6 +108,16 @@ def read_timing(log: str) -> Timing | None:
         first_ms=milliseconds(warm_up, "first"),
         peak_mb=stated(rf"(?:Peak memory|periodic monitoring):\s+{_NUMBER}"),
     )
+
+
+def refusal(log: str) -> str | None:
+    """The log's first complaint, since those after it only follow from it."""
+    # A delegate lists the operators that it refuses on the lines after this one.
+    listed = re.search(r"operations are not supported.*\n((?:\w+: .*\n)+?)(?=\d+ operations)", log)
+    if listed:
+        return "; ".join(listed[1].splitlines())[:300].rstrip(".")
+    first = re.search(r"^ERROR: (?:\[.*?\] )?(?!Benchmarking failed)([^[\n].*)", log, re.MULTILINE)
+    return first[1].strip()[:300].rstrip(".") if first else None
 
 
 def accelerator_took_some(log: str) -> bool:

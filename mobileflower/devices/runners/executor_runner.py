@@ -4,16 +4,20 @@ import re
 from pathlib import Path
 
 from mobileflower.devices.adb.phone import Phone
+from mobileflower.devices.runners.android_binaries import place_npu_libraries, qnn_libraries
 from mobileflower.devices.runners.ours import place_model
-from mobileflower.devices.timing.figures import Timed, Timing, Workload
+from mobileflower.devices.timing.figures import Accelerator, Timed, Timing, Workload
 from mobileflower.errors import MissingError
 
 _WARM_UP_RUNS = 3
 
 
 class ExecutorRunner:
-    def __init__(self, phone: Phone, file: Path, program: Path) -> None:
-        self._phone = phone
+    def __init__(self, phone: Phone, file: Path, accelerator: Accelerator, program: Path) -> None:
+        self._phone, self._backend = phone, "QNN" if accelerator == "npu" else "XNNPACK"
+        self._environment: dict[str, str] = {}
+        if accelerator == "npu":
+            _, self._environment = place_npu_libraries(phone, qnn_libraries(phone.info))
         self._command = [
             phone.place({"executor_runner": program})["executor_runner"],
             f"--model_path={place_model(phone, file)}",
@@ -28,13 +32,15 @@ class ExecutorRunner:
 
     def _run(self, workload: Workload, runs: int) -> Timing:
         flags = [f"--cpu_threads={workload.threads}", f"--num_executions={runs + _WARM_UP_RUNS}"]
-        finished = self._phone.run([*self._command, *flags], silent_for=workload.seconds)
+        finished = self._phone.run(
+            [*self._command, *flags], environment=self._environment, silent_for=workload.seconds
+        )
         timing = None if finished.status else read_timing(finished.errors)
         if timing is None:
             raise MissingError(
                 f"executor_runner on {self._phone.info.label} {finished.ending}. Build it for "
-                "this phone with XNNPACK, -DEXECUTORCH_ENABLE_LOGGING=ON and, so that it logs to "
-                "the shell and not to logcat, -DEXECUTORCH_PAL_DEFAULT=posix."
+                f"this phone with {self._backend}, -DEXECUTORCH_ENABLE_LOGGING=ON and, so that it "
+                "logs to the shell and not to logcat, -DEXECUTORCH_PAL_DEFAULT=posix."
             )
         return timing
 

@@ -13,7 +13,8 @@ Delegation = Literal["whole", "part", "none"]
 @dataclass(frozen=True)
 class DeviceInfo:
     kind: Literal["phone", "virtual", "emulated", "host"]
-    """A "virtual" device is an Android emulator behind adb; an "emulated" one is QEMU."""
+    """A "virtual" device is an Android emulator behind adb; an "emulated" one is QEMU or the
+    NPU's simulator."""
     name: str
     abi: str
     cores: int
@@ -95,7 +96,8 @@ class Measurement:
     size_bytes: int
     device: DeviceInfo
     runner: str
-    """One of "mobileflower", "benchmark_model", "executor_runner", or "python" on the host."""
+    """One of "mobileflower", "benchmark_model", "executor_runner", "python" on the host, or
+    "compiler" on the simulated NPU."""
     runtime: str
     threads: int
     accelerator: Accelerator = "cpu"

@@ -55,7 +55,7 @@ def _timers(
     if target == "tflite" and (program or request.cross_check or request.accelerator != "cpu"):
         yield BenchmarkModel(device, file, request.accelerator, program).time
     elif program:
-        yield ExecutorRunner(device, file, program).time
+        yield ExecutorRunner(device, file, request.accelerator, program).time
 
 
 def _counted(emulator: Emulator, file: Path) -> Measurement:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
+from mobileflower.devices.npu.files import is_compiled
 from mobileflower.devices.runners.ours import device_target
 from mobileflower.devices.timing.figures import Accelerator, Measurement, Workload
 from mobileflower.errors import InputError
@@ -22,19 +23,26 @@ _SECONDS_FOR_A_CHOSEN_RUN = 2
 class Request:
     kind: str
     """Of the device."""
-    threads: Sequence[int]
-    runs: int | None
-    accelerator: Accelerator
-    max_ms: float | None
-    max_instructions: float | None
-    runner: Path | None
+    threads: Sequence[int] = ()
+    runs: int | None = None
+    accelerator: Accelerator = "cpu"
+    max_ms: float | None = None
+    max_instructions: float | None = None
+    runner: Path | None = None
     """The user's `benchmark_model` or `executor_runner`."""
-    cross_check: bool
-    clean: bool
+    cross_check: bool = False
+    clean: bool = False
+    max_cycles: float | None = None
+    soc: str | None = None
+    """The chip that a portable file is compiled for, on the simulated NPU."""
 
     def __post_init__(self) -> None:
         self._check_values()
         self._check_options_suit_device()
+
+    @property
+    def simulated(self) -> bool:
+        return (self.kind, self.accelerator) == ("emulated", "npu")
 
     @cached_property
     def runner_target(self) -> str | None:
@@ -77,6 +85,12 @@ class Request:
             own = [row for row in rows if (row.file, row.device) == (file, device)]
             time = min((row.timing.typical_ms for row in own if row.timing), default=0)
             count = min(row.instructions or 0 for row in own)
+            costs = [row.npu for row in own if row.npu]
+            if self.max_cycles and not all(cycles := [c.estimated_cycles or 0 for c in costs]):
+                yield f"{file} has no estimate for --max-cycles, as the NPU doesn't take all of it"
+            elif self.max_cycles and min(cycles) > self.max_cycles:
+                limit = f"--max-cycles {self.max_cycles:,.0f}"
+                yield f"{file} takes an estimated {min(cycles):,} cycles, over {limit}"
             if self.max_ms and time > self.max_ms:
                 yield f"{file} takes {time:.2f} ms on {device.label}, over --max-ms {self.max_ms:g}"
             if self.max_instructions and count > self.max_instructions:
@@ -88,7 +102,19 @@ class Request:
             raise InputError(f"{path} doesn't exist. Check the path.")
         on_cpu = tuple(FORMATS) if self.kind == "host" else PHONE_TARGETS
         targets = on_cpu if self.accelerator == "cpu" else ("tflite",)
-        files = [file for file in held if target_of(file) in targets]
+        takes_compiled = self.simulated or (
+            self.accelerator == "npu" and self.runner_target == "executorch"
+        )
+        files = []
+        for file in held:
+            if not is_compiled(file):
+                files += [file] * (target_of(file) in targets)
+            elif takes_compiled and (self.simulated or target_of(file) == "executorch"):
+                files.append(file)
+            elif file == path:
+                raise InputError(
+                    f"{path} is compiled for an NPU. Add --device emulated --accelerator npu."
+                )
         if not files:
             wanted = " or ".join(FORMATS[target].suffix for target in targets)
             raise InputError(
@@ -108,12 +134,18 @@ class Request:
             raise InputError(f"--runs is {self.runs}. Choose 1 to {_MAX_RUNS:,}.")
         if self.accelerator not in get_args(Accelerator):
             raise InputError(f"--accelerator is {self.accelerator!r}. Choose cpu, gpu or npu.")
-        for option, limit in (("ms", self.max_ms), ("instructions", self.max_instructions)):
+        for option in ("ms", "instructions", "cycles"):
+            limit = getattr(self, f"max_{option}")
             if limit is not None and not 0 < limit < math.inf:
                 raise InputError(f"--max-{option} is {limit:g}. Give a number above 0.")
 
     def _check_options_suit_device(self) -> None:
         emulated, phone = self.kind == "emulated", self.kind == "phone"
+        if (self.max_cycles or self.soc) and not self.simulated:
+            option = "--soc" if self.soc else "--max-cycles"
+            raise InputError(f"{option} needs --device emulated --accelerator npu. Add those.")
+        if self.simulated and (self.max_instructions or self.max_ms):
+            raise InputError("The simulated NPU gives only estimated cycles. Use --max-cycles.")
         if self.max_instructions and not emulated:
             raise InputError("Instructions are counted under QEMU. Add --device emulated.")
         if self.max_ms and emulated:
@@ -121,7 +153,7 @@ class Request:
         misplaced = {
             "--threads": emulated and set(self.threads) - {1},
             "--runs": emulated and self.runs,
-            "--accelerator": not phone and self.accelerator != "cpu",
+            "--accelerator": not phone and not self.simulated and self.accelerator != "cpu",
             "--runner": not phone and self.runner,
             "--cross-check": not phone and self.cross_check,
             "--clean": not phone and self.clean,
