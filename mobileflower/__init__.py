@@ -10,6 +10,7 @@ from mobileflower.errors import GateFailed, InputError, MissingError, Mobileflow
 if TYPE_CHECKING:
     from mobileflower.api.bench import bench
     from mobileflower.api.bundle import bundle
+    from mobileflower.api.compare import compare
     from mobileflower.api.doctor import doctor
     from mobileflower.api.evaluate import evaluate
     from mobileflower.api.export import export
@@ -29,6 +30,7 @@ __all__ = [
     "MobileflowerError",
     "bench",
     "bundle",
+    "compare",
     "doctor",
     "evaluate",
     "export",

@@ -29,6 +29,13 @@ def _summary(result: Any) -> Iterator[str]:
     if result.mistakes:
         yield ""
         yield from table(list(_mistakes(result)))
+    if wrong := result.wrong_photos:
+        yield ""
+        heading = f"Surest of {len(wrong):,} wrong answers" if wrong[_ROWS:] else "Wrong answer"
+        rows = [
+            [each.photo, each.label, each.answer, f"{each.score:.0%}"] for each in wrong[:_ROWS]
+        ]
+        yield from table([[heading, "True", "Answer", "Score"], *rows])
 
 
 def _figures(result: Any) -> Iterator[list[str]]:
@@ -40,6 +47,13 @@ def _figures(result: Any) -> Iterator[list[str]]:
     ):
         value, low, high = map(form.format, (figure.value, figure.low, figure.high))
         yield [name, value, f"95% interval {low} to {high}"]
+    yield ["Calibration error", f"{result.calibration_error:.3f}", ""]
+    for name, share, meaning in (
+        ("Turned away", result.turned_away, "of these photos"),
+        ("Others turned away", result.others_turned_away, "of the classes that the model lacks"),
+    ):
+        if share:
+            yield [name, f"{share.value:.1f}%", f'{meaning} were "none of these"']
     if result.parameters is not None:
         yield ["Parameters", f"{result.parameters:,}", ""]
         yield ["FLOPs", f"{result.flops:,}", f"{result.macs:,} multiply-accumulates"]
@@ -72,14 +86,14 @@ def _mistakes(result: Any) -> Iterator[list[str]]:
     help="The part of DATA to score.  [default: test, else val, else all]",
 )
 @click.option("--include-seen", is_flag=True, help="Also score the photos that training saw.")
-@click.option("-o", "--out", metavar="DIR", help="Write evaluation.json and confusion.png there.")
+@click.option("-o", "--out", metavar="DIR", help="Write the figures, and a page of the mistakes.")
 @click.option("--overwrite", is_flag=True, help="Write into a folder that holds other files.")
 @model_options
 def evaluate(paths: tuple[str, ...], **options: Any) -> Any:
     """Score a model on labelled photos, matching classes by name.
 
-    MODEL is a run folder, a checkpoint, or an exported file or its folder. Left out, it is the
-    built-in model. DATA is a folder, a TFRecord file or a public set's name.
+    MODEL is a run folder, a checkpoint, an export folder, or anyone's exported file. Left out,
+    it is the built-in model. DATA is a folder, a TFRecord file or a public set's name.
     """
     if len(paths) > 2:
         raise InputError(f"There are {len(paths)} arguments. Give one MODEL and one DATA.")

@@ -14,6 +14,7 @@ _COMMANDS = (
     "verify",
     "predict",
     "evaluate",
+    "compare",
     "bench",
     "bundle",
     "doctor",

@@ -12,6 +12,8 @@ from mobileflower.cli.model_options import model_options
 def _summary(predictions: list[Any]) -> Iterator[str]:
     for prediction in predictions:
         yield prediction.photo
+        if prediction.none_of_these:
+            yield f"  {prediction.unknown:6.1%}  none of these"
         for guess in prediction.top:
             yield f"  {guess.score:6.1%}  {guess.label}"
         if hasattr(prediction, "picture"):
@@ -31,12 +33,12 @@ def _summary(predictions: list[Any]) -> Iterator[str]:
 def predict(paths: tuple[str, ...], **options: Any) -> Any:
     """Classify photos, folders of photos or TFRecord files.
 
-    MODEL is a run folder, a checkpoint, or an exported file or its folder. Left out, it is the
-    built-in model.
+    MODEL is a run folder, a checkpoint, an export folder, or anyone's exported file. Left out,
+    it is the built-in model.
     """
     from mobileflower.models.opening import names_photos
 
-    first = Path(paths[0])
-    if names_photos(first) or (len(paths) == 1 and not first.exists()):
+    first = Path(paths[0]).expanduser()
+    if paths[0] and (names_photos(first) or (len(paths) == 1 and not first.exists())):
         return mobileflower.predict(None, paths, **options)
     return mobileflower.predict(paths[0], paths[1:], **options)

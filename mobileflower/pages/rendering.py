@@ -13,6 +13,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+import mobileflower
 from mobileflower.data.photos.decoding import BrokenPhoto, open_photo
 from mobileflower.data.photos.sets import Photo
 
@@ -35,6 +36,7 @@ def render(
         optimized=False,
     )
     environment.filters.update({"number": number, "thumbnail": cache(thumbnail), **(filters or {})})
+    environment.globals["made_by"] = f"mobileflower {mobileflower.__version__}"
     text = environment.get_template(template.name).render(values)
     page.write_text(text, "utf-8", errors="backslashreplace", newline="\n")
 

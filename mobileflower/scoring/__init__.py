@@ -1,1 +1,1 @@
-"""Metrics, the parity gate and explanations."""
+"""A model's answers, metrics, cost and explanations."""

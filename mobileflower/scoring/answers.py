@@ -1,14 +1,14 @@
 """Models' answers on photos, in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import batched
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mobileflower import progress
-from mobileflower.data.photos.decoding import pixel_batches
-from mobileflower.data.photos.preprocessing import Pixels
+from mobileflower.data.photos.decoding import pixel_batches, pixels_of
+from mobileflower.data.photos.screening import each_sound
 from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.model import Model, Probabilities
@@ -26,10 +26,11 @@ def answer_all(models: Sequence[Model], photos: PhotoSet) -> list[Probabilities]
 
 
 def answers(
-    model: Model, fitted: Iterable[tuple[Photo, Pixels]]
+    model: Model, given: PhotoSet, task: str, needed: Container[Photo] = ()
 ) -> Iterator[tuple[Photo, NDArray[np.float32]]]:
-    """Each photo with its probabilities, checked."""
-    for batch in batched(fitted, _BATCH, strict=False):
+    """Each photo with its probabilities, checked. A broken one is skipped unless `needed`."""
+    fitted = each_sound(lambda photo: pixels_of(photo, model.preprocessing), given, needed)
+    for batch in batched(progress.track(fitted, task, len(given)), _BATCH, strict=False):
         photos, pixels = zip(*batch, strict=True)
         probabilities = model.probabilities(np.stack(pixels))
         if probabilities.shape != (len(photos), len(model.labels)):

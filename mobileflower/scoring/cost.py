@@ -11,6 +11,8 @@ from mobileflower.formats.registry import target_of
 if TYPE_CHECKING:
     from mobileflower.models.classifier import Classifier
 
+_ONNX_LAYERS = ("Conv", "Gemm", "MatMul")
+
 Layer = tuple[int, int, list[int]]
 """Its number of weights, its output channels and its output's shape."""
 
@@ -27,11 +29,14 @@ def cost_of_classifier(classifier: Classifier) -> Cost:
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    size = classifier.preprocessing.size
+    from mobileflower.models.classifier import normalised
+
+    preprocessing, network = classifier.preprocessing, classifier.network
+    blank = normalised(torch.zeros(1, *preprocessing.shape, 3), preprocessing).contiguous()
     # The counter can't see inside the fused attention kernel.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, torch.no_grad():
-        classifier.module(torch.zeros(1, 3, size, size))
-    parameters = sum(parameter.numel() for parameter in classifier.module.parameters())
+        network(blank)
+    parameters = sum(parameter.numel() for parameter in network.parameters())
     return Cost(parameters, counter.get_total_flops() // 2)
 
 
@@ -40,9 +45,12 @@ def cost_of_file(path: Path) -> Cost | None:
     read = {"tflite": _tflite_layers, "onnx": _onnx_layers}.get(target_of(path) or "")
     if read is None:
         return None
-    layers = list(read(path))
+    try:
+        layers = list(read(path))
+    except LookupError:  # A file from elsewhere may not record every shape.
+        return None
     macs = sum(weights * math.prod(output) // channels for weights, channels, output in layers)
-    return Cost(sum(weights + channels for weights, channels, _ in layers), macs)
+    return Cost(sum(weights + channels for weights, channels, _ in layers), macs) if macs else None
 
 
 def _tflite_layers(path: Path) -> Iterator[Layer]:
@@ -65,7 +73,8 @@ def _onnx_layers(path: Path) -> Iterator[Layer]:
     for value in (*graph.value_info, *graph.output):
         shapes[value.name] = [axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim]
     for node in graph.node:
-        if node.op_type in ("Conv", "Gemm", "MatMul"):
+        if node.op_type.removeprefix("QLinear").removesuffix("Integer") in _ONNX_LAYERS:
             output = shapes[node.output[0]]
-            channels = output[1 if node.op_type == "Conv" else -1]
-            yield math.prod(shapes[node.input[1]]), channels, output
+            channels = output[1 if "Conv" in node.op_type else -1]
+            weights = shapes[node.input[3 if node.op_type.startswith("QLinear") else 1]]
+            yield math.prod(weights if "Conv" in node.op_type else weights[-2:]), channels, output

@@ -1,5 +1,6 @@
 """Maps of where in a photo a model found its answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
@@ -61,7 +62,7 @@ def _grad_cam(classifier: Classifier, pixels: Pixels, output: int) -> NDArray[np
         if not isinstance(layer, torch.jit.ScriptModule)
     ]
     try:
-        with torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad():
             inputs = normalised(torch.tensor(pixels[None]), classifier.preprocessing)
             score = classifier.module(inputs.requires_grad_())[0, output]
     finally:
@@ -70,33 +71,43 @@ def _grad_cam(classifier: Classifier, pixels: Pixels, output: int) -> NDArray[np
     for features in reversed(results[-_LONGEST_HEAD:]):
         if not (isinstance(features, torch.Tensor) and features.requires_grad):
             continue
-        if features.dim() == 4 and features.shape[2] == features.shape[3] > 1:
+        if features.dim() == 4 and _is_map_of(features.shape[2:], pixels):
             (gradient,) = torch.autograd.grad(score, features)
             return (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1)[0].numpy()
     return None
 
 
+def _is_map_of(shape: Sequence[int], pixels: Pixels) -> bool:
+    """Whether `shape` is the photo's, scaled down. A channels-last tensor's isn't."""
+    rows, columns = shape
+    aspect = pixels.shape[1] / pixels.shape[0]
+    return rows * columns > 1 and abs(rows * aspect - columns) < max(aspect, 1)
+
+
 def _occlusion(predictor: Model, pixels: Pixels, output: int) -> NDArray[np.float32]:
     """How far the answer's log-odds fall, on average, when a patch over each cell is blanked."""
-    edges = np.linspace(0, len(pixels), _CELLS + 1).round().astype(int)
+    down, across = (np.linspace(0, n, _CELLS + 1).round().astype(int) for n in pixels.shape[:2])
     blank = pixels.mean((0, 1)).astype(np.uint8)
-    whole = _log_odds(predictor.probabilities(pixels[None]), output)
+    whole = _log_odds(predictor, pixels[None], output)
     falls, covers = np.zeros((2, _CELLS, _CELLS), np.float32)
     starts = range(_CELLS - _COVERED_CELLS + 1)
     for row in starts:
         covered = np.repeat(pixels[None], len(starts), axis=0)
-        rows = slice(edges[row], edges[row + _COVERED_CELLS])
+        rows = slice(down[row], down[row + _COVERED_CELLS])
         for column in starts:
-            covered[column, rows, edges[column] : edges[column + _COVERED_CELLS]] = blank
-        for column, fall in enumerate(whole - _log_odds(predictor.probabilities(covered), output)):
+            covered[column, rows, across[column] : across[column + _COVERED_CELLS]] = blank
+        for column, fall in enumerate(whole - _log_odds(predictor, covered, output)):
             cells = np.s_[row : row + _COVERED_CELLS, column : column + _COVERED_CELLS]
             falls[cells] += fall
             covers[cells] += 1
     return falls / covers
 
 
-def _log_odds(probabilities: NDArray[np.float32], output: int) -> NDArray[np.float32]:
+def _log_odds(predictor: Model, pixels: Pixels, output: int) -> NDArray[np.float32]:
+    probabilities = predictor.probabilities(pixels)
     others = np.delete(probabilities, output, axis=1).sum(1)
+    if predictor.ending == "sigmoid":
+        others = (1 - probabilities[:, output]).clip(np.finfo(np.float32).eps)
     return np.log(probabilities[:, output] + 1e-30) - np.log(others + 1e-30)
 
 

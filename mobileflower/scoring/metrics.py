@@ -9,6 +9,10 @@ from mobileflower.model import Probabilities
 
 type Labels = NDArray[np.int64]
 
+NONE_ABOVE = 0.5
+"""An "open" model answers "none of these" when its scores leave more than this unclaimed."""
+_CONFIDENCE_BINS = 10
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -34,6 +38,12 @@ def in_top(probabilities: Probabilities, labels: Labels, k: int) -> NDArray[np.b
     earlier = np.arange(probabilities.shape[1]) < labels[:, None]
     ahead = (probabilities > own) | ((probabilities == own) & earlier)
     return ahead.sum(1) < k
+
+
+def calibration_error(confidence: NDArray[np.floating], right: NDArray[np.bool_]) -> float:
+    """The mean gap between the best score and how often it is right, over bins of equal width."""
+    bins = np.minimum(confidence * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
 
 
 def f1_by_class(answers: Labels, labels: Labels, classes: int) -> NDArray[np.float64]:

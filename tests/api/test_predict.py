@@ -26,7 +26,7 @@ def photos(tmp_path, monkeypatch):
 def test_json_has_the_documented_shape_in_the_order_given(export_folder, photos):
     result = cli("predict", export_folder / "model.tflite", "test/花.jpg", "test", "--json")
     document = json.loads(result.stdout)
-    assert [set(entry) for entry in document] == [{"photo", "top"}] * 4
+    assert [set(entry) for entry in document] == [{"photo", "top", "unknown"}] * 4
     assert [entry["top"][0]["label"] for entry in document] == [CLASSES[2], *CLASSES]
     scores = [guess["score"] for guess in document[0]["top"]]
     assert scores == sorted(scores, reverse=True)

@@ -1,0 +1,1 @@
+"""Scoring one model, or two side by side, on photos that they have not seen."""
