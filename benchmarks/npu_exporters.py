@@ -26,7 +26,7 @@ class ChannelsLast(torch.nn.Module):
         self.module = module.to(memory_format=torch.contiguous_format)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.module(image.permute(0, 3, 1, 2))
+        return self.module(image.permute(0, 3, 1, 2).contiguous())
 
 
 def for_peer(model, pixels):
@@ -69,9 +69,10 @@ def with_executorch(model, pixels, folder: Path) -> int:
         for photo in inputs:
             observed(photo)
     htp = utils.generate_htp_compiler_spec(use_fp16=False)
-    (spec,) = utils.generate_qnn_executorch_compiler_spec(chip, htp, profile_level=1)
+    (spec,) = utils.generate_qnn_executorch_compiler_spec(chip, htp)
     settings = qc_schema_serialize.flatbuffer_to_option(spec.value)
     settings.log_level = qc_schema.QnnExecuTorchLogLevel.kLogLevelInfo
+    settings.profile_level = qc_schema.QnnExecuTorchProfileLevel.kProfileBasic
     spec.value = qc_schema_serialize.option_to_flatbuffer(settings)
 
     cycles, stock = [], QnnManager.Compile

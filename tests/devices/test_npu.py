@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from torch import nn
 
 import mobileflower
@@ -19,6 +20,7 @@ from mobileflower.devices.runners.android_binaries import QNN_VERSION
 from mobileflower.devices.snapdragon import NPU_CHIPS, chip_named
 from mobileflower.errors import InputError
 from mobileflower.formats.registry import FORMATS
+from mobileflower.formats.tflite.builder import Flatbuffer, serialise
 from mobileflower.formats.tflite.file import TfliteFile
 from mobileflower.graph.execution import probabilities
 from mobileflower.quantize.pipeline import quantize
@@ -127,14 +129,24 @@ def test_bench_estimates_and_gates(export_folder, files, tmp_path):
 
 @needs_qnn
 def test_what_the_npu_refuses_is_named(small, tmp_path):
-    file = tmp_path / "float.tflite"
-    FORMATS["tflite"].write(small[0], networks.description("float32"), file)
-    oldest = chip_named("888")
-    assert "Conv2d" in compiler.tflite_coverage(file, oldest).refused
-    (row,) = mobileflower.bench(file, device="emulated", accelerator="npu", soc="888").measurements
-    assert row.npu.taken < row.npu.operators and "Conv2d" in row.reason
-    with pytest.raises(InputError, match=r"888.*Conv2d"), simulated([file], oldest):
-        pass
+    file = tmp_path / "odd.tflite"
+    FORMATS["tflite"].write(small[1], networks.description("int8"), file)
+    assert compiler.tflite_coverage(file).whole
+    # The NPU's pools take four dimensions, and QNN has nothing like the second operator.
+    odd = Flatbuffer()
+    shape = 1, 2, 2, 2, 2
+    values = [odd.tensor(name, shape, "int8", 0.1) for name in "abcd"]
+    odd.operator("MAX_POOL_2D", values[:1], values[1], schema.Pool2DOptionsT(1, 1, 1, 1, 1))
+    odd.operator("UNIQUE", values[1:2], values[2])
+    odd.operator("RELU", values[2:3], values[3])
+    odd.subgraph.inputs, odd.subgraph.outputs = values[:1], values[3:]
+    file.write_bytes(serialise(odd.model))
+
+    (row,) = mobileflower.bench(file, device="emulated", accelerator="npu").measurements
+
+    assert (row.delegation, row.npu.taken, row.npu.estimated_cycles) == ("part", 1, None)
+    with pytest.raises(InputError, match=r"1 of 3 operators \(not TFLite UNIQUE, PoolMax2d\)"):
+        compiler.estimated_cycles(file)
 
 
 @needs_qnn

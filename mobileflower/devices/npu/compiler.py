@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mobileflower.devices.npu import native
 from mobileflower.devices.npu.network import Network
-from mobileflower.devices.npu.process import QnnProcess
+from mobileflower.devices.npu.process import QnnFailed, QnnProcess
 from mobileflower.devices.npu.rewrites import fitted
 from mobileflower.devices.npu.translation import NO_RULE, translate
 from mobileflower.devices.snapdragon import Snapdragon, chip_named
@@ -99,15 +99,18 @@ def coverage(network: Network, chip: Snapdragon) -> Coverage:
 
 def compile_network(network: Network, chip: Snapdragon, name: str) -> Compiled:
     """`name` is for the message if the NPU doesn't take all of it."""
-    if not (taken := coverage(network, chip)).whole:
+    settings = options(chip, floats=network.floats, reporting=True)
+    try:
+        with QnnProcess() as qnn:
+            binary, log = qnn.call(native.compiled, network, settings), qnn.log()
+            figures = qnn.call(native.profile, profile_in(log))
+    except QnnFailed as error:
+        if (taken := coverage(network, chip)).whole:
+            raise
         raise InputError(
             f"The NPU of the {chip.label} takes {taken.words} of {name}, and it can be compiled "
             "and simulated only whole. Use the CPU, or another chip or architecture."
-        )
-    with QnnProcess() as qnn:
-        settings = options(chip, floats=network.floats, reporting=True)
-        binary, log = qnn.call(native.compiled, network, settings), qnn.log()
-        figures = qnn.call(native.profile, profile_in(log))
+        ) from error
     moved = re.findall(r"\b(?:read|write)_total_bytes=(\d+)", log)
     # The header's signature tells models apart. As the time of day, it would differ on each export.
     signed = binary[:4] + hashlib.sha256(binary[HEADER:]).digest()[:8] + binary[12:]
