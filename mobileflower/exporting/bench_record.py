@@ -19,7 +19,7 @@ class Record:
         from mobileflower.exporting.folder import open_export
 
         self._folder, self.export = folder, open_export(folder)
-        self.files = list(self.export.files.values())
+        self.files = [*self.export.files.values(), *self.export.compiled]
         file = folder / NAME
         stored = read_versioned(file, _KIND, _VERSION) if file.exists() else {}
         self._earlier: list[dict[str, Any]] = stored.get("measurements", [])

@@ -107,7 +107,7 @@ def widen(network: Network, nodes: Collection[str]) -> Network:
 
 
 def fix_ending(network: Network) -> Network:
-    """Compute the scores in 16-bit integers, since some of these NPUs have no floating point."""
+    """Compute the scores in 16-bit integers, so that the NPU needs no floating point."""
     kinds = [operator.kind for operator in network.operators]
     if kinds.count("Dequantize") != 1:
         return network
