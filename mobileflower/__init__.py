@@ -8,6 +8,7 @@ from mobileflower import memory, progress
 from mobileflower.errors import GateFailed, InputError, MissingError, MobileflowerError
 
 if TYPE_CHECKING:
+    from mobileflower.api.audit import audit
     from mobileflower.api.bench import bench
     from mobileflower.api.bundle import bundle
     from mobileflower.api.compare import compare
@@ -28,6 +29,7 @@ __all__ = [
     "InputError",
     "MissingError",
     "MobileflowerError",
+    "audit",
     "bench",
     "bundle",
     "compare",

@@ -49,7 +49,7 @@ def compare(
         measurements = _measured(before, after, device) if device else []
         comparison = comparison_of(before, after, photos, measurements)
         if out:
-            PAGE.publish(out, comparison, photos.new.photos)
+            PAGE.publish(out, comparison, photos.new)
     if comparison.verdict == "worse":
         raise GateFailed(f"{comparison.summary} Keep the old one, or train again.", comparison)
     return comparison

@@ -6,8 +6,12 @@ from typing import Any
 import click
 
 import mobileflower
+from mobileflower import progress
+from mobileflower.cli.command import print_json_error
+from mobileflower.errors import InputError
 
 _COMMANDS = (
+    "audit",
     "train",
     "tune",
     "export",
@@ -30,6 +34,35 @@ class _Commands(click.Group):
             return None
         return getattr(import_module(f"mobileflower.cli.{cmd_name}"), cmd_name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            name, command, rest = super().resolve_command(ctx, args)
+            if not {"-h", "--help"} & set(rest):
+                self._take_settings(ctx, name)
+        except (click.UsageError, InputError) as error:
+            if "--json" in args:
+                print_json_error(str(error), InputError.exit_status)
+            if isinstance(error, click.UsageError):
+                raise
+            click.echo(f"Error: {progress.printable(str(error))}", err=True)
+            ctx.exit(error.exit_status)
+        return name, command, rest
+
+    def _take_settings(self, ctx: click.Context, running: str | None) -> None:
+        """Every table is checked, so that a slip shows before a long `train`, not after it."""
+        from mobileflower.cli.settings import FILE, defaults_for, read_settings
+
+        tables = read_settings(_COMMANDS)
+        ctx.default_map = {
+            name: defaults_for(command, table)
+            for name, table in tables.items()
+            if (command := self.get_command(ctx, name))
+        }
+        if keys := tables.get(running or ""):
+            click.echo(f"Defaults from {FILE}: {', '.join(keys)}.", err=True)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -47,4 +80,6 @@ def main() -> None:
 
     Exit status: 0 done, 1 a gate failed, 2 bad input or usage, 3 something is missing from the
     environment.
+
+    A mobileflower.toml in the working directory can hold options, in a table for each command.
     """

@@ -121,7 +121,7 @@ def evaluation_of(
 def save(evaluation: Evaluation, photos: PhotoSet, out: str | Path) -> None:
     from mobileflower.scoring.confusion_picture import draw_confusion
 
-    with PAGE.publishing(out, evaluation, photos.photos) as folder:
+    with PAGE.publishing(out, evaluation, photos) as folder:
         if evaluation.confusion:
             draw_confusion(evaluation.confusion, folder / _PICTURE)
 

@@ -1,13 +1,13 @@
 """A result folder that holds a command's JSON document and its page."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from mobileflower import progress
-from mobileflower.data.photos.sets import Photo
+from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.folders import claiming, publishing, write_json
 from mobileflower.pages.rendering import render
 
@@ -34,16 +34,16 @@ class ResultPage:
             yield
 
     @contextmanager
-    def publishing(self, out: str | Path, result: Any, photos: Iterable[Photo]) -> Iterator[Path]:
+    def publishing(self, out: str | Path, result: Any, photos: PhotoSet) -> Iterator[Path]:
         """Yield the scratch folder, for the other files. The template finds `photos` by name."""
         kind, folder = self.template.stem, Path(out).expanduser()
         with publishing(folder, kind) as scratch:
             write_json(scratch / f"{kind}.json", asdict(result))
-            named = {photo.name: photo for photo in photos}
-            render(self.template, scratch / f"{kind}.html", result=result, photos=named)
+            named, page = {photo.name: photo for photo in photos.photos}, scratch / f"{kind}.html"
+            render(self.template, page, result=result, photos=named, classes=photos.classes)
             yield scratch
         progress.note(f"Wrote {folder / kind}.html")
 
-    def publish(self, out: str | Path, result: Any, photos: Iterable[Photo]) -> None:
+    def publish(self, out: str | Path, result: Any, photos: PhotoSet) -> None:
         with self.publishing(out, result, photos):
             pass
