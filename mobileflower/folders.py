@@ -250,8 +250,3 @@ def _locked(path: Path, timeout: float = -1) -> Iterator[None]:
 def _unwritable(folder: Path, error: OSError) -> InputError:
     cause = error.strerror or "the copy failed, perhaps for lack of space"
     return InputError(f"Can't write to {folder}: {cause}. Choose another -o.")
-
-
-def check_target(folder: Path, kind: str, *, replace: bool, overwrite: bool = False) -> None:
-    with claiming(folder, kind, replace=replace, overwrite=overwrite):
-        pass
