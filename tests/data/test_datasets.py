@@ -10,6 +10,7 @@ from mobileflower.data import limits
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.layouts.oxford import SPECIES
 from mobileflower.errors import InputError
+from mobileflower.folders import publishing
 
 
 def tree(root, *names):
@@ -27,7 +28,9 @@ def contents(photos):
 def test_class_folders_leave_out_litter(tmp_path):
     litter = [".DS_Store", "rose/._a.jpg", "__MACOSX/rose/a.jpg", "rose/Thumbs.db", "LICENSE.txt"]
     litter += [".ipynb_checkpoints/a.jpg", "rose/.ipynb_checkpoints/a.jpg", "preview.png"]
-    litter += ["run/.mobileflower", "run/held_out/00000.jpg"]
+    with publishing(tmp_path / "runs/first", "run") as scratch:
+        tree(scratch, "run.json", "held_out/00000.jpg")
+    litter += ["second/.mobileflower-claim"]
     tree(tmp_path, "rose/a.JPG", "rose/2024/b.Heic", "菊 の花/c d.png", "Œillet/e.avif", *litter)
     assert contents(open_dataset(tmp_path).splits["all"]) == {
         "rose/a.JPG": "rose",
@@ -83,6 +86,14 @@ def test_splits_share_the_training_classes(tmp_path, test_photo):
         (["bus/1.jpg", "train/steam/1.jpg", "train/2.jpg", "train/3.jpg"], ("bus", "train"), 4),
         (["train/a/1.jpg", "train/b/1.jpg", "extras/1.jpg"], ("a", "b"), 2),
         (["roses/1.jpg"], ("roses",), 1),
+        (["steam train/1.jpg", "test tube/1.jpg"], ("steam train", "test tube"), 2),
+        (["invalid/1.jpg", "valid/1.jpg"], ("invalid", "valid"), 2),
+        (["freight train/1.jpg", "toy train/1.jpg"], ("freight train", "toy train"), 2),
+        (["train_images/1.jpg", "test_images/1.jpg", "extras/1.jpg"], (), 2),
+        (["train/1.jpg", "test1/1.jpg"], (), 2),
+        (["cat_train/1.jpg", "cat_test/1.jpg"], (), 2),
+        (["training_set/training_set/a/1.jpg", "training_set/training_set/b/1.jpg"], ("a", "b"), 2),
+        (["train/a/1.jpg", "train/b/1.jpg", "train_more/a/2.jpg"], ("a", "b"), 2),
     ],
 )
 def test_layouts(tmp_path, names, classes, count):
@@ -107,6 +118,9 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         (["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "val/c/1.jpg"], "training photos lack"),
         (["train/a/1.jpg", "val/a/1.jpg", "valid/a/1.jpg"], "both val and valid"),
         (["a/1.jpg", "b/1.jpg", "all/a/1.jpg", "all/b/1.jpg"], "second set of class folders"),
+        (["a/1.jpg", "b/1.jpg", "test_images/1.jpg"], "looks like a split"),
+        (["seg_train/a/1.jpg", "seg_train/b/1.jpg", "seg_pred/1.jpg"], "looks like a split"),
+        (["a_train/1.jpg", "b_train/1.jpg", "a_test/1.jpg", "b_test/1.jpg"], "both a_t.* and b_t"),
         (["setid.mat", "imagelabels.mat"], "Unpack 102flowers.tgz"),
         (
             ["setid.mat", "imagelabels.mat", "jpg/image_00001.jpg"],
@@ -119,11 +133,13 @@ def test_faults_are_named(tmp_path, names, phrase):
         open_dataset(tree(tmp_path, *names))
 
 
-def test_a_missing_folder_or_an_archive_is_refused(tmp_path):
+def test_a_missing_folder_or_an_unknown_file_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"doesn't exist.*flower_photos or flowers102"):
         open_dataset(tmp_path / "nowhere")
-    with pytest.raises(InputError, match="unpack it"):
-        open_dataset(tree(tmp_path, "photos.zip") / "photos.zip")
+    with pytest.raises(InputError, match="Unpack it"):
+        open_dataset(tree(tmp_path, "photos.rar") / "photos.rar")
+    with pytest.raises(InputError, match="empty path"):
+        open_dataset("")
 
 
 def test_too_many_classes_are_refused(tmp_path, monkeypatch):
@@ -148,3 +164,47 @@ def test_the_species_are_in_the_published_order():
     from torchvision.datasets import Flowers102
 
     assert list(SPECIES) == Flowers102.classes
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set", "test_set"),
+        ("Train Images", "Test Images"),
+        ("TrainingData", "TestData"),
+        ("trainset", "testset"),
+        ("train2017", "test2017"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train/train", "test"),
+        ("train/images", "test/images"),
+        ("x/x/Flower Train Dataset/flowers", "x/x/Testing/flowers"),
+    ],
+)
+def test_longer_and_doubled_split_folders_are_splits(tmp_path, train, test):
+    tree(tmp_path, f"{train}/a/1.jpg", f"{train}/b/2.jpg", f"{test}/a/3.jpg", f"{test}/b/4.jpg")
+    splits = open_dataset(tmp_path).splits
+    found = {s: {p.path.stem: v.classes[p.label] for p in v.photos} for s, v in splits.items()}
+    assert found == {"train": {"1": "a", "2": "b"}, "test": {"3": "a", "4": "b"}}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+@pytest.mark.parametrize(("link", "target"), [("a/up", ".."), ("a/up", "../.."), ("all", ".")])
+def test_a_link_to_a_parent_adds_no_photos(tmp_path, link, target):
+    tree(tmp_path, "data/a/1.jpg", "data/b/2.jpg", "beside/3.jpg")
+    (tmp_path / "data" / link).symlink_to(target)
+    assert contents(open_dataset(tmp_path / "data").everything) == {"a/1.jpg": "a", "b/2.jpg": "b"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+def test_a_link_into_another_class_is_refused(tmp_path):
+    (tree(tmp_path, "a/1.jpg", "b/2.jpg") / "a/more").symlink_to("../b")
+    with pytest.raises(InputError, match=r"a/more and .*b are one folder"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("out", ["a", "a/drawn", "."])
+def test_drawing_into_a_dataset_changes_nothing_in_it(tmp_path, out):
+    before = open_dataset(tree(tmp_path, "a/1.jpg", "b/2.jpg"))
+    with publishing(tmp_path / out, "prediction") as scratch:
+        tree(scratch, "1.predicted.jpg")
+    assert open_dataset(tmp_path) == before

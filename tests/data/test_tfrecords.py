@@ -50,7 +50,8 @@ def records(tmp_path_factory, photo_folder):
         "gap/val/a.tfrec": labelled([0, 2]),
     }
     root = tmp_path_factory.mktemp("records")
-    command = [separate_python("tensorflow", "tensorflow"), WRITER]
+    # TensorFlow 2.22 can't be imported beside NumPy 2.6.
+    command = [separate_python("tensorflow", "tensorflow", "numpy<2.6"), WRITER]
     subprocess.run(command, input=json.dumps(files), text=True, check=True, cwd=root)
     return root
 
@@ -126,5 +127,7 @@ def test_records_are_scored_and_become_a_submission(records, export_folder, tmp_
 
     (tmp_path / "sample.csv").write_text("id,label\n0e2,0\n0e0,0\n0e1,0\n")
     options = ["--submission", tmp_path / "out.csv", "--sample", tmp_path / "sample.csv"]
-    assert cli("predict", export_folder, records / KAGGLE / "test", *options).exit_code == 0
+    test = shutil.copytree(records / KAGGLE / "test", tmp_path / "test")
+    shutil.copy(export_folder / "labels.txt", tmp_path)
+    assert cli("predict", export_folder, test, *options).exit_code == 0
     assert (tmp_path / "out.csv").read_text() == "id,label\n0e2,2\n0e0,0\n0e1,1\n"

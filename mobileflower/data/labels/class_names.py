@@ -32,7 +32,7 @@ def named(keys: Sequence[str], folder: Path, files: Sequence[str] = (NAME_MAP,))
 def named_by_labels(classes: tuple[str, ...], labels: object) -> tuple[str, ...]:
     """Outputs count from 0, so a label file that counts from 1 gives the folders' numbers."""
     if classes and isinstance(labels, str | Path) and all(map(str.isdecimal, classes)):
-        mapping = read_labels(Path(labels).expanduser())
+        mapping = read_labels(Path(labels))
         if 0 not in mapping and mapping.keys() >= set(map(int, classes)):
             return tuple(mapping[int(number)] for number in classes)
     return classes
@@ -48,4 +48,4 @@ def name_maps_near(folder: Path, files: Sequence[str]) -> Iterator[dict[int, str
         for path in (near / file for file in files):
             spellings = (path, path.with_suffix(path.suffix.upper()))
             if found := next(filter(Path.is_file, spellings), None):
-                yield read_labels(found)
+                yield read_labels(found, number_repeats=True)

@@ -1,4 +1,4 @@
-"""The photos that `predict` is given: files, folders, TFRecord files and photos in memory."""
+"""The photos that `predict` is given: files, folders, archives, TFRecords and photos in memory."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from mobileflower.data.layouts.archives import is_archive, unpacked
 from mobileflower.data.layouts.record_sets import record_photos
 from mobileflower.data.photos.in_memory import InMemory, photo_in_memory
 from mobileflower.data.photos.listing import as_text, is_record_file, list_folder, walk
@@ -36,7 +37,7 @@ def gather(given: Photos) -> tuple[PhotoSet, set[Photo]]:
                 f"{source or 'An empty path'} doesn't exist. "
                 "Give a photo, a folder or a TFRecord file."
             )
-        elif path.is_dir() or is_record_file(path.name):
+        elif path.is_dir() or is_archive(path) or is_record_file(path.name):
             photos += _inside(path)
             continue
         else:
@@ -57,7 +58,8 @@ def _is_one(given: object) -> bool:
 
 
 def _inside(path: Path) -> list[Photo]:
-    found = list(_in_folder(path)) if path.is_dir() else record_photos(path)
+    source = unpacked(path) if is_archive(path) else path
+    found = list(_in_folder(source)) if source.is_dir() else record_photos(source)
     if not found:
         raise InputError(f"{path} has no photos. Check the path.")
     return found

@@ -1,6 +1,7 @@
 """Photos in class folders or a flat folder, with or without split folders above them."""
 
-from mobileflower import progress
+from pathlib import Path
+
 from mobileflower.data.labels.class_names import named
 from mobileflower.data.limits import check_class_count
 from mobileflower.data.photos.listing import Listing, as_text, list_folder, walk
@@ -8,13 +9,13 @@ from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.errors import InputError
 
 
-def read_folders(splits: dict[str, Listing]) -> dict[str, PhotoSet]:
+def read_folders(root: Path, splits: dict[str, Listing], notes: list[str]) -> dict[str, PhotoSet]:
     """The photos of each split. The first split that has class folders defines the classes."""
     sets = {}
     keys: list[str] = []
     names: tuple[str, ...] = ()
     for split, top in splits.items():
-        prefix = "" if split == "all" else f"{top.path.name}/"
+        prefix = "" if split == "all" else f"{top.path.relative_to(root).as_posix()}/"
         check_class_count(len(top.folders), top.path)
         # Keras wants even unlabelled test photos inside one folder, such as test/unknown.
         wrapped = keys and len(top.folders) == 1 and _key(top.folders[0]) not in _index(keys)
@@ -24,6 +25,8 @@ def read_folders(splits: dict[str, Listing]) -> dict[str, PhotoSet]:
         defining = not keys
         if defining:
             keys, names = top.folders, named(top.folders, top.path)
+        if top.photos:
+            notes.append(f"Left out {len(top.photos)} photos in {top.path} that are in no class.")
         photos = _labelled(top, prefix, keys, defining)
         sets[split] = PhotoSet(tuple(photos), names, "", tuple(map(as_text, keys)))
     return sets
@@ -48,14 +51,14 @@ def _is_flat(top: Listing) -> bool:
 
 
 def _labelled(top: Listing, prefix: str, keys: list[str], defining: bool) -> list[Photo]:
-    if top.photos:
-        progress.note(f"Left out {len(top.photos)} photos in {top.path} that are in no class.")
     exact, loose = {key: label for label, key in enumerate(keys)}, _index(keys)
     photos = []
+    homes: dict[Path, Path] = {}
     for name in top.folders:
         folder = list_folder(top.path / name)
         if len(top.folders) > 2 and len(folder.folders) >= len(top.folders) - 1:
             _refuse_nested_copy(top, folder)
+        _refuse_shared_folders(folder, homes)
         label = exact.get(name, loose.get(_key(name)))
         found = photos_under(folder, f"{prefix}{name}/", label)
         if defining and not found:
@@ -67,6 +70,17 @@ def _labelled(top: Listing, prefix: str, keys: list[str], defining: bool) -> lis
             )
         photos += found
     return photos
+
+
+def _refuse_shared_folders(folder: Listing, homes: dict[Path, Path]) -> None:
+    """A link from one class into another would give its photos both labels."""
+    for _, listing in walk(folder) if folder.folders else [("", folder)]:
+        home = homes.setdefault(listing.path.resolve(), listing.path)
+        if home != listing.path:
+            raise InputError(
+                f"{home} and {listing.path} are one folder, through a link, so its photos would "
+                "be in two classes. Remove the link."
+            )
 
 
 def _refuse_nested_copy(top: Listing, folder: Listing) -> None:

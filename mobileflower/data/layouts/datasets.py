@@ -1,17 +1,23 @@
 """Recognising a dataset's layout. This lists photos and decodes none."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from mobileflower import progress
 from mobileflower.data.labels.class_names import named_by_labels
+from mobileflower.data.labels.text import TABLE_SUFFIXES
+from mobileflower.data.layouts.archives import is_archive, unpacked
 from mobileflower.data.layouts.class_folders import read_folders
 from mobileflower.data.layouts.oxford import is_oxford, read_oxford
 from mobileflower.data.layouts.public import PUBLIC_SETS, fetch
 from mobileflower.data.layouts.record_sets import read_record_sets
+from mobileflower.data.layouts.split_folders import split_folders
+from mobileflower.data.layouts.split_names import SPLITS, is_filler, split_name, split_of
+from mobileflower.data.layouts.tables import read_tables, tables_in
 from mobileflower.data.photos.listing import (
     PHOTO_SUFFIXES,
     Listing,
@@ -22,12 +28,9 @@ from mobileflower.data.photos.listing import (
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
 
-_SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
-}
-_SPLIT_OF = {name: split for split, names in _SPLIT_NAMES.items() for name in names}
+# Folders such as images_part_1 and batch2 only divide a download.
+_PORTION = re.compile(r"(.*[ _-])?(images?|imgs?|photos?|part|batch|folder|data)[ _-]?\d*", re.I)
+_MOSTLY = 0.9
 _RECORD_SIZES = re.compile(r"tfrecords-jpeg-(\d+)x\d+")
 _DEEPEST_WRAPPING = 4
 
@@ -61,99 +64,137 @@ class Dataset:
 
 
 def open_dataset(data: str | Path, labels: str | Path | Sequence[str] | None = None) -> Dataset:
-    """Open a folder, a TFRecord file or a public set by name. A path that exists wins.
+    """Open a folder, archive, table, TFRecord file or public set. A path that exists wins.
 
     `labels` is what the user gave as the model's labels, which may name numbered class folders.
     """
     path = Path(data).expanduser()
-    if not path.exists():
+    if data == "" or not path.exists():
         if str(data) not in PUBLIC_SETS:
             raise InputError(
-                f"{data} doesn't exist. Give a folder of photos, or a public set's name: "
-                f"{' or '.join(PUBLIC_SETS)}."
+                f"{data or 'An empty path'} doesn't exist. Give a folder of photos, or a public "
+                f"set's name: {' or '.join(PUBLIC_SETS)}."
             )
         path = fetch(str(data))
-    name = as_text(path.resolve().name)
+    source = unpacked(path) if is_archive(path) else path
+    name = as_text(source.resolve().name)
+    notes: list[str] = []
     splits = {
         split: replace(
             photos,
             classes=named_by_labels(photos.classes, labels),
             description=name if split == "all" else f"{name}, {split} split",
         )
-        for split, photos in _read(path).items()
+        for split, photos in _read(source, notes).items()
         if photos
     }
+    for note in notes:
+        progress.note(note)
     if not splits:
         raise InputError(f"{path} has no photos. Give a folder of photos or of class folders.")
     return Dataset(name, max((photos.classes for photos in splits.values()), key=len), splits)
 
 
-def _read(path: Path) -> dict[str, PhotoSet]:
+def _read(path: Path, notes: list[str]) -> dict[str, PhotoSet]:
+    """A layout is tried before it is chosen, so `notes` gathers what is said once one is."""
     if not path.is_dir():
-        if is_record_file(path.name):
-            return read_record_sets({"all": [path]})
-        if path.name.lower().endswith(PHOTO_SUFFIXES):
-            return read_folders({"all": Listing(path.parent, [], [path.name], [])})
-        raise InputError(
-            f"{path} isn't a folder of photos or a TFRecord file. If it is an archive, unpack it."
-        )
-    top = _unwrapped(list_folder(path))
+        return _read_file(path, notes)
+    *wrappers, top = _unwrapping(list_folder(path), notes)
     if is_oxford(top.path):
         return read_oxford(top.path)
     if top.records:
         return read_record_sets(_split_records(top))
-    splits = _split_folders(top)
+    home = next((folder for folder in wrappers if folder.tables), top)
+    if tables := tables_in(home):
+        classes = _classes_if_any(lambda: _by_folders(top, []))
+        names = set(classes.values())
+        portions = len({re.sub(r"\d+", "", name) for name in names}) == 1
+        sure = len(names) > 1 and portions and all(map(_PORTION.fullmatch, names))
+        if sure or len(names) < 2 or any(is_filler(name.lower()) for name in names):
+            return read_tables(home, tables, notes, sure=sure) or _by_folders(top, notes)
+        listed = _classes_if_any(lambda: read_tables(home, tables, [], sure=False))
+        _refuse_disagreement(classes, listed, tables[0])
+    return _by_folders(top, notes)
+
+
+def _read_file(path: Path, notes: list[str]) -> dict[str, PhotoSet]:
+    if is_record_file(path.name):
+        return read_record_sets({"all": [path]})
+    if path.name.lower().endswith(PHOTO_SUFFIXES):
+        return read_folders(path.parent, {"all": Listing(path.parent, [], [path.name], [])}, notes)
+    if not path.name.lower().endswith(TABLE_SUFFIXES):
+        raise InputError(
+            f"{path} isn't a folder, a zip or tar archive, a CSV table or a TFRecord file. "
+            "Unpack it, or save it as one of those."
+        )
+    if sets := read_tables(list_folder(path.parent), [path], notes, sure=True):
+        return sets
+    raise InputError(
+        f"{path} gives no class to any photo in {path.parent.resolve()}. Put it beside the "
+        "photos or their folder, with a column of their names and one headed label."
+    )
+
+
+def _by_folders(top: Listing, notes: list[str]) -> dict[str, PhotoSet]:
+    splits = split_folders(top, notes)
     if any(folder.records for folder in splits.values()):
         return read_record_sets({s: [f.path / r for r in f.records] for s, f in splits.items()})
-    return read_folders(splits)
+    return read_folders(top.path, splits, notes)
 
 
-def _unwrapped(top: Listing) -> Listing:
-    """Step inside the lone folders that unpacking an archive leaves around a dataset."""
+def _refuse_disagreement(classes: dict[Path, str], listed: dict[Path, str], table: Path) -> None:
+    """A table beside class folders usually repeats them, perhaps by other names."""
+    given: dict[str, Counter[str]] = defaultdict(Counter)
+    for path in classes.keys() & listed.keys():
+        given[classes[path]][listed[path]] += 1
+    agreeing = sum(max(counts.values()) for counts in given.values())
+    if agreeing < _MOSTLY * sum(counts.total() for counts in given.values()):
+        raise InputError(
+            f"{table} and the folders beside it give the photos different classes. "
+            "Give that table as the data to use it, or move it out."
+        )
+
+
+def _classes_if_any(read: Callable[[], dict[str, PhotoSet]]) -> dict[Path, str]:
+    try:
+        sets = read()
+    except InputError:
+        return {}
+    return {
+        photo.path: photos.classes[photo.label]
+        for photos in sets.values()
+        for photo in photos.photos
+        if photo.label is not None
+    }
+
+
+def _unwrapping(top: Listing, notes: list[str]) -> Iterator[Listing]:
+    """The lone folders that unpacking an archive leaves around a dataset, then its own."""
+    yield top
     for _ in range(_DEEPEST_WRAPPING):
         sizes = {int(m[1]): m[0] for m in map(_RECORD_SIZES.fullmatch, top.folders) if m}
         if len(sizes) > 1:
             # Kaggle supplies the same photos at several sizes.
             chosen = top.path / sizes[min(sizes, key=lambda size: abs(size - 224))]
-            progress.note(f"Reading {chosen}. For another size, give its folder.")
-            return list_folder(chosen)
+            notes.append(f"Reading {chosen}. For another size, give its folder.")
+            yield list_folder(chosen)
+            break
         if len(top.folders) != 1 or top.photos or top.records or is_oxford(top.path):
             break
         inner = list_folder(top.path / top.folders[0])
-        if top.folders[0].lower() in _SPLIT_OF or not (inner.folders or inner.records):
+        told = split_name(top.folders[0])
+        is_split = told and not told.rest and len(set(map(split_of, inner.folders)) - {None}) < 2
+        if is_split or not (inner.folders or inner.records or inner.tables):
             break
         top = inner
-    return top
-
-
-def _split_folders(top: Listing) -> dict[str, Listing]:
-    found: dict[str, Listing] = {}
-    for name in top.folders:
-        if split := _SPLIT_OF.get(name.lower()):
-            if split in found:
-                raise InputError(
-                    f"{top.path} has both {found[split].path.name} and {name}. Keep one of them."
-                )
-            found[split] = list_folder(top.path / name)
-    others = [name for name in top.folders if name.lower() not in _SPLIT_OF]
-    # Among "bus" and "car", a folder of photos named "train" is a class.
-    if not found or (others and not any(map(_holds_classes, found.values()))):
-        return {"all": top}
-    if others:
-        progress.note(f"Left out {', '.join(others)}: {top.path} is divided into splits.")
-    return {split: found[split] for split in _SPLIT_NAMES if split in found}
-
-
-def _holds_classes(folder: Listing) -> bool:
-    return bool(folder.records) or len(folder.folders) > len(folder.photos)
+        yield top
 
 
 def _split_records(top: Listing) -> dict[str, list[Path]]:
     """Record files in one folder are split by their names, if each name tells its split."""
-    files: dict[str, list[Path]] = {split: [] for split in _SPLIT_NAMES}
+    files: dict[str, list[Path]] = {split: [] for split in SPLITS}
     for name in top.records:
-        told = {_SPLIT_OF[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_OF}
-        if len(told) != 1:
+        if not (split := split_of(name)):
             return {"all": [top.path / name for name in top.records]}
-        files[told.pop()].append(top.path / name)
+        files[split].append(top.path / name)
     return files

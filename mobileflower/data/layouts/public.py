@@ -2,13 +2,13 @@
 
 import logging
 import shutil
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from mobileflower import progress
+from mobileflower.data.layouts.archives import is_archive, unpack
 from mobileflower.errors import MissingError
 from mobileflower.folders import cache_folder, replacing
 
@@ -53,14 +53,13 @@ def fetch(name: str) -> Path:
 
 
 def _unpack(downloads: list[Path], folder: Path) -> None:
-    with replacing(folder) as unpacked:
-        unpacked.mkdir()
+    with replacing(folder) as draft:
+        draft.mkdir()
         for download in downloads:
-            if download.suffix == ".tgz":
-                with tarfile.open(download) as archive:
-                    archive.extractall(unpacked, filter="data")
+            if is_archive(download):
+                unpack(download, draft)
             else:
-                shutil.copy(download, unpacked)
+                shutil.copy(download, draft)
     for download in downloads:
         download.unlink()
 
