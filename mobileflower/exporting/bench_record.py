@@ -8,7 +8,7 @@ from typing import Any
 from mobileflower import progress
 from mobileflower.devices.timing.figures import Measurement
 from mobileflower.errors import InputError
-from mobileflower.folders import publishing, read_versioned, write_json
+from mobileflower.folders import claiming, publishing, read_versioned, write_json
 
 NAME = "bench.json"
 _KIND, _VERSION = "bench", 1
@@ -20,26 +20,35 @@ class Record:
 
         self._folder, self.export = folder, open_export(folder)
         self.files = [*self.export.files.values(), *self.export.compiled]
-        file = folder / NAME
-        stored = read_versioned(file, _KIND, _VERSION) if file.exists() else {}
-        self._earlier: list[dict[str, Any]] = stored.get("measurements", [])
+        self._earlier()  # So that a damaged record is refused before any timing.
 
     def add(self, rows: Sequence[Measurement]) -> Path | None:
         """Store those of `rows` that are of this folder's files, and return the renewed page."""
+        from mobileflower.exporting.folder import open_export
         from mobileflower.gate.page import write_page
 
         new = [_shareable(row) for row in rows if Path(row.file) in self.files]
         retaken = set(map(_setting, new))
-        kept = [row for row in self._earlier if _setting(row) not in retaken]
-        document = {"format": _KIND, "format_version": _VERSION, "measurements": kept + new}
+        # Claimed only now, so that several phones can be timed on one folder at once.
         try:
-            with publishing(self._folder, "export", keep_earlier=True) as scratch:
-                write_json(scratch / NAME, document)
-                write_page(self.export.report, scratch, self._folder)
-        except InputError:
-            progress.note(f"{self._folder} can't be written to, so it doesn't keep these figures.")
+            with claiming(self._folder, "export", replace=True, overwrite=True):
+                if open_export(self._folder).report != self.export.report:
+                    raise InputError("It was exported again meanwhile.")
+                kept = [row for row in self._earlier() if _setting(row) not in retaken]
+                document = {"format": _KIND, "format_version": _VERSION, "measurements": kept + new}
+                with publishing(self._folder, "export", keep_earlier=True) as scratch:
+                    write_json(scratch / NAME, document)
+                    write_page(self.export.report, scratch, self._folder)
+        except InputError as error:
+            cause = str(error).partition(". ")[0].rstrip(".")
+            progress.note(f"{self._folder} doesn't keep these figures. {cause}.")
             return None
         return self._folder / "report.html"
+
+    def _earlier(self) -> list[dict[str, Any]]:
+        file = self._folder / NAME
+        stored = read_versioned(file, _KIND, _VERSION) if file.exists() else {}
+        return list(stored.get("measurements", []))
 
 
 def _shareable(row: Measurement) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import mobileflower
+from mobileflower.exporting.bench_record import Record
 from tests.support import assert_one_line_error, cli
 
 
@@ -23,6 +24,15 @@ def test_an_export_keeps_the_latest_figure_for_each_setting(export_folder, tmp_p
     assert [(row["threads"], row["timing"]["runs"]) for row in rows] == [(2, 4), (1, 5)]
     changed = {file.name for file, content in before.items() if file.read_bytes() != content}
     assert changed == {"report.html", ".mobileflower"}
+
+
+def test_figures_are_not_kept_for_a_model_that_was_replaced_meanwhile(export_folder, tmp_path):
+    out = shutil.copytree(export_folder, tmp_path / "out")
+    record = Record(out)
+    assert record.add([]) == out / "report.html"
+    report = json.loads((out / "report.json").read_text())
+    (out / "report.json").write_text(json.dumps(report | {"arch": "another"}))
+    assert record.add([]) is None
 
 
 @pytest.mark.parametrize(

@@ -132,12 +132,12 @@ def test_what_the_npu_refuses_is_named(small, tmp_path):
     file = tmp_path / "odd.tflite"
     FORMATS["tflite"].write(small[1], networks.description("int8"), file)
     assert compiler.tflite_coverage(file).whole
-    # The NPU's pools take four dimensions, and QNN has nothing like the second operator.
+    # The NPU's pools take four dimensions, and the second operator has no rule.
     odd = Flatbuffer()
     shape = 1, 2, 2, 2, 2
     values = [odd.tensor(name, shape, "int8", 0.1) for name in "abcd"]
     odd.operator("MAX_POOL_2D", values[:1], values[1], schema.Pool2DOptionsT(1, 1, 1, 1, 1))
-    odd.operator("UNIQUE", values[1:2], values[2])
+    odd.operator("LOG_SOFTMAX", values[1:2], values[2])
     odd.operator("RELU", values[2:3], values[3])
     odd.subgraph.inputs, odd.subgraph.outputs = values[:1], values[3:]
     file.write_bytes(serialise(odd.model))
@@ -145,7 +145,7 @@ def test_what_the_npu_refuses_is_named(small, tmp_path):
     (row,) = mobileflower.bench(file, device="emulated", accelerator="npu").measurements
 
     assert (row.delegation, row.npu.taken, row.npu.estimated_cycles) == ("part", 1, None)
-    with pytest.raises(InputError, match=r"1 of 3 operators \(not TFLite UNIQUE, PoolMax2d\)"):
+    with pytest.raises(InputError, match=r"1 of 3 .*TFLite LOG_SOFTMAX, PoolMax2d\)"):
         compiler.estimated_cycles(file)
 
 

@@ -24,13 +24,15 @@ from mobileflower.devices.timing.figures import NpuCost
 from mobileflower.errors import InputError
 from mobileflower.formats.description import Description
 from mobileflower.formats.exported import ExportedModel, Structure, damaged, foreign
-from mobileflower.formats.registry import FORMATS, open_exported, target_of
+from mobileflower.formats.registry import open_exported, target_of
 from mobileflower.formats.tflite.file import TfliteFile
 from mobileflower.model import Probabilities
 
 # Each process holds several hundred MB.
 _MOST_PROCESSES = 16
 _TWIN_PHOTOS = 2
+
+type _Loader = Callable[[], None]
 
 
 def runs_on_npu(file: Path) -> bool:
@@ -43,11 +45,45 @@ def simulated(files: Sequence[Path], chip: Snapdragon = USUAL_CHIP) -> Iterator[
     """A compiled file is simulated on its own chip, and a portable one is compiled for `chip`."""
     library_folder()
     with ExitStack() as stack:
-        models = [Simulated(file, chip, stack) for file in files]
+        cores = _Cores()
+        stack.callback(cores.close)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mobileflower-")))
+        models = [Simulated(f, chip, cores, scratch / f"{n}.pte") for n, f in enumerate(files)]
         for model in filter(lambda model: model.binary, models):
             holds = (each for each in models if model.binary in each.path.read_bytes())
             model.twin = next((e for e in holds if target_of(e.path) == "executorch"), None)
         yield models
+
+
+class _Cores:
+    """A process for each core, started when it is first needed. Each holds one model at a time."""
+
+    def __init__(self) -> None:
+        self.count = min(os.process_cpu_count() or 1, _MOST_PROCESSES)
+        self._idle: LifoQueue[tuple[_Loader, QnnProcess] | None] = LifoQueue()
+        for _ in range(self.count):
+            self._idle.put(None)
+
+    def classify(self, load: _Loader, photo: Pixels) -> Probabilities:
+        held = self._idle.get()
+        try:
+            if held is None or held[0] is not load:
+                if held:
+                    held[1].close()
+                held = load, QnnProcess()
+                held[1].call(load)
+            return held[1].call(native.classify, np.ascontiguousarray(photo))
+        except BaseException:
+            if held:
+                held[1].close()
+            held = None
+            raise
+        finally:
+            self._idle.put(held)
+
+    def close(self) -> None:
+        for held in filter(None, self._idle.queue):
+            held[1].close()
 
 
 class Simulated(ExportedModel):
@@ -58,14 +94,11 @@ class Simulated(ExportedModel):
     twin: Simulated | None = None
     """The .pte that holds the same binary as this .onnx."""
 
-    def __init__(self, path: Path, chip: Snapdragon, stack: ExitStack) -> None:
-        self.path, self.chip, self._stack = path, chip, stack
-        self._idle: LifoQueue[QnnProcess | None] = LifoQueue()
-        self._cores = min(os.process_cpu_count() or 1, _MOST_PROCESSES)
-        for _ in range(self._cores):
-            self._idle.put(None)
+    def __init__(self, path: Path, chip: Snapdragon, cores: _Cores, holder: Path) -> None:
+        """`holder` is where a .tflite's binary may be put, since only a runtime can run one."""
+        self.path, self.chip, self._cores = path, chip, cores
         self._answers: dict[bytes, Probabilities] = {}
-        self._load = self._open_compiled() if is_compiled(path) else self._open_portable()
+        self._load = self._open_compiled() if is_compiled(path) else self._open_portable(holder)
 
     @property
     def place(self) -> str:
@@ -87,31 +120,21 @@ class Simulated(ExportedModel):
         return Structure(release, oldest, operators, delegated=operators, partitions=1)
 
     def _simulate(self, pixels: Pixels) -> Probabilities:
-        return np.concatenate(in_parallel(self._classify, list(pixels), self._cores))
+        return np.concatenate(in_parallel(self._classify, list(pixels), self._cores.count))
 
     def _classify(self, photo: Pixels) -> Probabilities:
         key = hashlib.sha256(photo.tobytes()).digest()
         if key not in self._answers:
-            qnn = self._idle.get()
             try:
-                qnn = qnn or self._started()
-                self._answers[key] = qnn.call(native.classify, np.ascontiguousarray(photo))
-            finally:
-                self._idle.put(qnn)
+                self._answers[key] = self._cores.classify(self._load, photo)
+            except QnnFailed as error:
+                raise InputError(
+                    f"{self.path} doesn't run on the NPU of the {self.chip.label}: "
+                    f"{error.reason}. Export it again with --soc."
+                ) from error
         return self._answers[key]
 
-    def _started(self) -> QnnProcess:
-        qnn = self._stack.enter_context(QnnProcess())
-        try:
-            qnn.call(self._load)
-        except QnnFailed as error:
-            raise InputError(
-                f"{self.path} doesn't load on the NPU of the {self.chip.label}: {error.reason}. "
-                "Export it again with --soc."
-            ) from error
-        return qnn
-
-    def _open_compiled(self) -> Callable[[], None]:
+    def _open_compiled(self) -> _Loader:
         in_onnx = target_of(self.path) == "onnx"
         metadata, labels = self._onnx_facts() if in_onnx else self._pte_facts()
         self._describe(metadata, labels)
@@ -147,7 +170,7 @@ class Simulated(ExportedModel):
         self.binary = onnx.helper.get_node_attr_value(model.graph.node[0], "ep_cache_context")
         return stored[METADATA_KEY], json.loads(stored[LABELS_KEY])
 
-    def _open_portable(self) -> Callable[[], None]:
+    def _open_portable(self, holder: Path) -> _Loader:
         if not runs_on_npu(self.path):
             raise InputError(f"{self.path} is written for the CPU. Export it with --soc.")
         model = self._portable = open_exported(self.path, 1)
@@ -157,11 +180,9 @@ class Simulated(ExportedModel):
             return self._onnx_loader()
         network = translate(TfliteFile(self.path))
         binary, self.cost = compile_with_cost(network, self.chip, self.path.name)
-        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="mobileflower-"))
-        holder = Path(scratch, FORMATS["executorch"].file_name)
         description = Description(model.arch, model.labels, model.preprocessing, "int8")
         write_pte(binary, network, description, self.chip, holder)
         return partial(native.load_pte, holder)
 
-    def _onnx_loader(self) -> Callable[[], None]:
+    def _onnx_loader(self) -> _Loader:
         return partial(native.load_onnx, self.path, {"soc_model": str(self.chip.qnn_id)})
