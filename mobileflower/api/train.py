@@ -28,6 +28,8 @@ class TrainResult:
     seed: int
     data: str
     classes: int
+    class_counts: dict[str, int]
+    """Each class's name and its number of photos."""
     photos: dict[str, int]
     """How many were for training, validation, held out, unlabelled and skipped as broken."""
     parameters: int
@@ -96,26 +98,30 @@ def train(
             plan = plan.lengthened_for(len(parts.taught))
         student = plan.student(parts.classes, seed)
         progress.note(
-            f"Training {student.arch} with the {plan.name} recipe on {len(parts.train):,} photos "
-            f"of {len(parts.classes):,} classes, on {hardware}."
+            f"Training {student.arch} with the {plan.name} recipe on {len(parts.train):,} photos, "
+            f"on {hardware}."
         )
         settings = {
             "options": repr((plan.recipe, plan.preprocessing, seed)),
             "starting weights": backbone_digest(student.module),
         }
         trainer = Trainer.begin(plan, parts, seed, hardware, out, resume, settings)
-        outcome, parts = trainer.train(student, plan), trainer.parts
+        student, plan, outcome = trainer.best_of(student, plan)
+        parts = trainer.parts
         answers = trainer.probabilities(student, parts.held_out)
 
         result = TrainResult(
             out,
             student.arch,
             plan.name,
-            trainer.teacher.classifier.arch if trainer.teacher else None,
+            trainer.teacher.classifier.arch
+            if trainer.teacher and plan.recipe.distillation
+            else None,
             student.preprocessing.size,
             seed,
             parts.name,
             len(parts.classes),
+            parts.class_counts(),
             parts.counts(),
             sum(parameter.numel() for parameter in student.module.parameters()),
             outcome.trainable_parameters,

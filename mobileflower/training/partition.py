@@ -2,20 +2,20 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from mobileflower import progress
 from mobileflower.data.duplicates.finding import report_straddling, straddling
-from mobileflower.data.duplicates.seen import recognised
+from mobileflower.data.duplicates.seen import recognised, turned_classes
 from mobileflower.data.layouts.datasets import Dataset, open_dataset
 from mobileflower.data.photos.screening import without_broken
 from mobileflower.data.photos.sets import Photo, PhotoSet
-from mobileflower.data.splits import balanced_sample, split
+from mobileflower.data.splits import balanced_sample, lasting_sample, split
 from mobileflower.errors import InputError
 
 DEFAULT_SHARES = (70, 10, 20)
@@ -42,6 +42,14 @@ class Partition:
         """What a student sees: the labelled photos first."""
         return self.train.photos + self.unlabelled
 
+    @cached_property
+    def may_mirror(self) -> bool:
+        """Not where one class is another's mirror image, as left and right arrows are."""
+        if turned := turned_classes(self.train.photos):
+            name = self.classes[min(turned)]
+            progress.note(f"{name!r} is another class mirrored or turned, so no view is mirrored.")
+        return not turned
+
     def counts(self) -> dict[str, int]:
         skipped = {*self.train.skipped, *self.validation.skipped, *self.held_out.skipped}
         return {
@@ -51,6 +59,12 @@ class Partition:
             "unlabelled": len(self.unlabelled),
             "broken": len(skipped),
         }
+
+    def class_counts(self) -> dict[str, int]:
+        """Each class's photos, over the three parts."""
+        parts = (self.train, self.validation, self.held_out)
+        counts = Counter(photo.label for part in parts for photo in part.photos)
+        return {name: counts[label] for label, name in enumerate(self.classes)}
 
     def digest(self) -> str:
         parts = (self.taught, self.validation.photos)
@@ -101,14 +115,19 @@ def partition(
     if shares is None and "train" in dataset.labelled and len(dataset.labelled) > 1:
         train, validation, held_out = _own_splits(dataset, seed)
     else:
-        parts = split(without_broken(dataset.everything), shares or DEFAULT_SHARES, seed)
+        parts = split(
+            without_broken(dataset.everything), shares or DEFAULT_SHARES, seed, lasting=True
+        )
         train, validation, held_out = (
             replace(part, description=f"{dataset.name}, {role} photos")
             for part, role in zip(parts, ("training", "validation", "held-out"), strict=True)
         )
     _check_classes(train)
-    chosen = np.random.default_rng(seed).permutation(len(held_out))[:_MOST_HELD_OUT]
-    made = Partition(dataset.name, train, validation, held_out.subset(sorted(chosen)))
+    made = Partition(
+        dataset.name, train, validation, lasting_sample(held_out, _MOST_HELD_OUT, seed)
+    )
+    listed = ", ".join(f"{name} ({count:,})" for name, count in made.class_counts().items())
+    progress.note(f"{made.name} has {len(made.classes):,} classes: {listed}.")
     return replace(made, unlabelled=_new_photos(extra, made)) if extra else made
 
 
@@ -124,7 +143,7 @@ def _own_splits(dataset: Dataset, seed: int) -> Sequence[PhotoSet]:
     if len(others) == 2:
         return train, *others
     # Photos that choose a checkpoint can't also score it, so validation comes out of training.
-    return *split(train, DEFAULT_SHARES[:2], seed), *others
+    return *split(train, DEFAULT_SHARES[:2], seed, lasting=True), *others
 
 
 def _check_classes(train: PhotoSet) -> None:

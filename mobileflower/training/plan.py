@@ -32,6 +32,8 @@ class Plan:
     preprocessing: Preprocessing
     weights: Path | None = None
     from_scratch: bool = False
+    rival: Plan | None = None
+    """A quick head that is kept instead if it does better. Only where the user left the choice."""
 
     def student(self, classes: tuple[str, ...], seed: int) -> Classifier:
         arch, size = self.recipe.arch, self.preprocessing.size
@@ -75,6 +77,7 @@ def make_plan(
     guide: str | Path | None = None,
 ) -> Plan:
     """None leaves a setting to the recipe."""
+    left_to_us = not (arch or name or size or weights or from_scratch)
     teacher = str(teacher) if teacher else None
     name = name or _usual_recipe(arch, teacher)
     if name not in RECIPES:
@@ -112,7 +115,8 @@ def make_plan(
     if size is None and not arch.startswith(("timm:", "torchvision:", "dinov2")):
         size = recipe.size
     preprocessing = replace(preprocessing, **_given(size=size))
-    return Plan(name, recipe, preprocessing, _weights_file(weights), from_scratch)
+    rival = make_plan(name="head") if left_to_us else None
+    return Plan(name, recipe, preprocessing, _weights_file(weights), from_scratch, rival)
 
 
 def _weights_file(given: str | Path | None) -> Path | None:

@@ -1,7 +1,7 @@
 """Carrying out a recipe: each phase in turn, then the choice among their results."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -63,6 +63,21 @@ class Trainer:
         checkpoints = Checkpoints(out, settings | {"photos": parts.digest()}, hardware)
         checkpoints.begin(resume)
         return cls(parts, teacher, seed, hardware, checkpoints)
+
+    def best_of(self, student: Classifier, plan: Plan) -> tuple[Classifier, Plan, Outcome]:
+        """Train `student`, and the plan's rival if it has one. Gives the one to keep."""
+        if not (plan.rival and self.parts.validation):
+            return student, plan, self.train(student, plan)
+        # It goes first, so that a failed download wastes no training.
+        rival = plan.rival.student(self.parts.classes, self.seed)
+        quick, outcome = self.train(rival, plan.rival), self.train(student, plan)
+        theirs, ours = quick.validation[quick.chosen], outcome.validation[outcome.chosen]
+        name = f"quick head on {rival.arch}"
+        outcome.validation[name] = theirs
+        # It costs a phone more, so a lucky photo or two in top-1 isn't enough.
+        if theirs.top1 > ours.top1 and (theirs.log_loss or 0) < (ours.log_loss or 0):
+            return rival, plan.rival, replace(quick, validation=outcome.validation, chosen=name)
+        return student, plan, outcome
 
     def train(self, student: Classifier, plan: Plan) -> Outcome:
         """Leave `student` holding the best candidate. Held-out photos play no part."""

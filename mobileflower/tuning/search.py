@@ -1,10 +1,12 @@
 """Successive halving over architectures and input sizes, within a time budget.
 
 Every candidate first gets a new head on its frozen backbone. The best few are then distilled in
-rounds, with equal time each, and the weaker ones are dropped after each round. Whatever depends
-on the clock is written to a journal, so a resumed search repeats the decisions already made.
+a round of equal times. Each later round goes to the best that is still improving, and starts from
+its best weights so far. Whatever depends on the clock is written to a journal, so a resumed search
+repeats the decisions already made.
 """
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -29,11 +31,14 @@ from mobileflower.training.recipes import HEAD
 from mobileflower.training.trainer import Trainer, scored
 from mobileflower.tuning.int8_files import int8_file
 from mobileflower.tuning.meters import Meter
-from mobileflower.tuning.selection import Goal, Trial
+from mobileflower.tuning.selection import Goal, Trial, best_of_each
 
 _SCREENING_SHARE = 0.3
 # How many candidates each round trains, and its share of the time that is then left.
-_ROUNDS = ((3, 0.3), (1, 0.92))
+_FIRST_ROUND, _LATER_ROUNDS = (3, 0.3), (1, 0.92)
+_MOST_ROUNDS = 8
+# A candidate whose validation loss falls by less than this share in a round has no more to give.
+_LEAST_GAIN = 0.02
 _CALIBRATION_PHOTOS = 64
 _MOST_EPOCHS = 40
 
@@ -56,13 +61,21 @@ class Search:
 
     def refine(self, screened: list[Trial]) -> list[Trial]:
         """Distil the best candidates. Returns every trial, the screening's among them."""
-        trials, latest = screened.copy(), screened
-        for number, (count, share) in enumerate(_ROUNDS):
+        trials, spent = screened.copy(), set[str]()
+        for number in range(_MOST_ROUNDS):
+            count, share = _LATER_ROUNDS if number else _FIRST_ROUND
+            hopeful = [trial for trial in best_of_each(trials) if trial.name not in spent]
+            if not self.goal.affordable(hopeful):
+                break
             # The cheapest that is good enough can't be told without the best beside it.
-            field = self.goal.survivors(latest, count + (self.goal.max_drop is not None))
+            field = self.goal.survivors(hopeful, count + (self.goal.max_drop is not None))
             seconds = self._once(f"round {number}", self._left) * share / len(field)
-            latest = [self._distilled(trial, number, seconds) for trial in field]
-            trials += [trial for trial in latest if trial not in trials]
+            for trial in field:
+                longer = self._distilled(trial, number, seconds)
+                trials += [longer] if longer != trial else []
+                # The first round's share may be too short for one epoch.
+                if number and longer.log_loss > trial.log_loss * (1 - _LEAST_GAIN):
+                    spent.add(trial.name)
         return trials
 
     def model(self, trial: Trial) -> Classifier:
@@ -102,9 +115,10 @@ class Search:
         epochs = self._once(f"{key} epochs", lambda: int(seconds / self._epoch_seconds(trial)))
         if epochs < 1:
             return trial
-        return Trial(**self._once(key, partial(self._taught, trial, min(epochs, _MOST_EPOCHS))))
+        work = partial(self._taught, trial, min(epochs, _MOST_EPOCHS), number)
+        return Trial(**self._once(key, work))
 
-    def _taught(self, trial: Trial, epochs: int) -> dict[str, Any]:
+    def _taught(self, trial: Trial, epochs: int, number: int) -> dict[str, Any]:
         trainer, recipe = self.trainer, self._plans[trial.arch, trial.size].recipe
         student = self.model(trial)
         lesson = PhotoLesson(
@@ -120,9 +134,14 @@ class Search:
             lesson.projection.load_state_dict(trainer.checkpoints.load(_key(trial))["projection"])
         else:
             lesson.align(trainer.frozen(student)[0].features)
-        name = f"{trial.name}, {'second' if trial.epochs else 'first'} round"
-        began = time.monotonic()
-        trainer.teach(lesson, replace(recipe.phases[0], name=name, epochs=epochs))
+        phase = replace(recipe.phases[0], name=f"{trial.name}, round {number + 1}", epochs=epochs)
+        if trial.epochs:
+            # The full rate would undo what the earlier rounds learnt.
+            phase = replace(phase, learning_rate=phase.learning_rate / 2)
+        began, before = time.monotonic(), copy.deepcopy(student.module.state_dict())
+        history = trainer.teach(lesson, phase)
+        if trial.epochs:
+            _step_back_if_better(lesson, before, history[-1].validation_loss)
         self._journal[f"{trial.name} pace"] = (time.monotonic() - began) / epochs
         total = trial.epochs + epochs
         return self._measured(student, total, trial.cost, lesson.projection.state_dict())
@@ -176,6 +195,18 @@ class Search:
             self._journal["spent"] = time.monotonic() - self.started
             self.trainer.checkpoints.save("journal", self._journal)
         return self._journal[key]
+
+
+def _step_back_if_better(lesson: PhotoLesson, before: dict[str, Any], loss: float | None) -> None:
+    """A long round can overfit. The weights halfway along it then beat those at either end."""
+    after = copy.deepcopy(lesson.module.state_dict())
+    halfway = {k: t.lerp(before[k], 0.5) if t.is_floating_point() else t for k, t in after.items()}
+    lesson.module.load_state_dict(halfway)
+    lesson.hardware.place(lesson.module)
+    scores = lesson.validate()
+    lesson.module.cpu()
+    if not (scores and loss and scores[0] < loss):
+        lesson.module.load_state_dict(after)
 
 
 def _key(trial: Trial) -> str:

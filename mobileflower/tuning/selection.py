@@ -78,5 +78,11 @@ def goal_of(
     return Goal(limit) if limit else Goal(max_drop=1.0 if max_drop is None else max_drop)
 
 
+def best_of_each(trials: Sequence[Trial]) -> list[Trial]:
+    """Each candidate's trial of least validation loss, a distilled one if it has any."""
+    worst_first = sorted(trials, key=lambda trial: (trial.epochs > 0, -trial.log_loss))
+    return list({trial.name: trial for trial in worst_first}.values())
+
+
 def _within(trials: Sequence[Trial], top1: float, margin: float) -> list[Trial]:
     return [trial for trial in trials if trial.top1 >= top1 - margin - 1e-9]

@@ -12,6 +12,7 @@ from torch import nn
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.data.photos.preprocessing import Preprocessing
+from mobileflower.models.architectures.catalogue import build
 from mobileflower.models.classifier import normalised
 from mobileflower.training import features
 from mobileflower.training.hardware import Hardware
@@ -50,6 +51,21 @@ def test_features_are_cached_by_photo_and_backbone(tiny_module, photo_folder, mo
         assert torch.equal(again, first.flip(0))
         module[0][0].weight += 1
         assert not torch.equal(features.frozen_features(module, preprocessing, photos, CPU), first)
+
+
+def test_twins_that_share_their_weights_have_their_own_features(photo_folder):
+    photos = open_dataset(photo_folder).everything.photos[:2]
+    plain, padded = (build(f"timm:{name}mobilenetv3_small_100", 3) for name in ("", "tf_"))
+    padded.load_state_dict(plain.state_dict())
+    ours, twins = (
+        features.frozen_features(m, Preprocessing(32), photos, CPU) for m in (plain, padded)
+    )
+    assert not torch.equal(ours, twins)
+    again = build("timm:mobilenetv3_small_100", 5)
+    again.load_state_dict(
+        {k: t for k, t in plain.state_dict().items() if "classifier" not in k}, False
+    )
+    assert features.backbone_digest(again) == features.backbone_digest(plain)
 
 
 @given(st.integers(2, 200), st.integers(1, 64), st.integers(1, 4))

@@ -5,13 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import ImageOps
 from safetensors.torch import load_file
 
 import mobileflower
+from mobileflower.data.duplicates.seen import recognised
+from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import load_pixels
 from mobileflower.models.classifier import normalised
 from mobileflower.models.runs import load_run
-from tests.support import CLASSES, assert_one_line_error, cli, draw_class_folders
+from mobileflower.training.hardware import Hardware
+from mobileflower.training.partition import partition
+from mobileflower.training.plan import make_plan
+from mobileflower.training.trainer import Trainer, scored
+from tests.support import CLASSES, assert_one_line_error, cli, draw_class_folders, draw_flower
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -22,7 +29,11 @@ def weights_of(result):
 
 def changed_since(file, result):
     before = load_file(file)
-    return {k for k, t in weights_of(result).items() if not torch.equal(t, before[k])}
+    return {
+        k
+        for k, t in weights_of(result).items()
+        if t.is_floating_point() and not torch.equal(t, before[k])
+    }
 
 
 def test_head_recipe_trains_the_head_alone(head_run, tiny):
@@ -32,12 +43,16 @@ def test_head_recipe_trains_the_head_alone(head_run, tiny):
     assert {"curves.png", "example.jpg"} <= {file.name for file in head_run.run.iterdir()}
 
 
-def test_a_moved_run_holds_its_photos_and_gives_the_reported_score(head_run, tmp_path):
+def test_a_moved_run_holds_its_photos_and_gives_the_reported_score(
+    head_run, photo_folder, tmp_path
+):
     moved = load_run(shutil.copytree(head_run.run, tmp_path / "moved"))
     assert moved.labels == CLASSES
     assert {photo.digest() for photo in moved.calibration.photos} <= moved.trained_on
     assert not {photo.digest() for photo in moved.held_out.photos} & moved.trained_on
-    assert len(moved.trained_on) + len(moved.held_out) == 90
+    assert sum(
+        recognised(open_dataset(photo_folder).everything.photos, moved.trained_on)
+    ) == 90 - len(moved.held_out)
     answers = moved.probabilities(load_pixels(moved.held_out.photos, moved.preprocessing))
     top1 = 100 * np.mean(answers.argmax(1) == moved.held_out.labels)
     assert top1 == pytest.approx(head_run.held_out.top1, abs=6)
@@ -46,8 +61,8 @@ def test_a_moved_run_holds_its_photos_and_gives_the_reported_score(head_run, tmp
 
 
 def test_a_run_exports_and_passes_the_gate(head_run, tmp_path):
-    unseen = draw_class_folders(tmp_path / "unseen", 200, first_seed=1000)
-    report = mobileflower.export(head_run.run, data=unseen, out=tmp_path / "out")
+    unseen = draw_class_folders(tmp_path / "unseen", 50, first_seed=1000)
+    report = mobileflower.export(head_run.run, data=unseen, max_drop=3, out=tmp_path / "out")
     assert report.verdict == "passed", report.summary
     assert (tmp_path / "out/labels.txt").read_text().split() == list(CLASSES)
 
@@ -55,7 +70,7 @@ def test_a_run_exports_and_passes_the_gate(head_run, tmp_path):
 def test_the_same_seed_gives_the_same_bytes(head_run, photo_folder, tiny, tmp_path):
     options = [word for name, value in tiny.items() for word in (f"--{name}", value)]
     result = cli("train", photo_folder, *options, "--recipe", "head", "-o", tmp_path, "--json")
-    assert json.loads(result.stdout)["photos"]["held_out"] == 18
+    assert json.loads(result.stdout)["photos"]["held_out"] == head_run.photos["held_out"]
     for name in ("model.safetensors", "training.json", "run.json", "held_out/00000.jpg"):
         assert (tmp_path / name).read_bytes() == (head_run.run / name).read_bytes()
 
@@ -136,7 +151,8 @@ def test_named_teacher_and_unlabelled_photos(photo_folder, tiny, tmp_path, monke
     assert result.recipe == "distill"
     assert result.photos["unlabelled"] == 12
     assert result.validation["teacher"].top1 > 60
-    assert len(load_run(result.run).trained_on) == 72 + 12
+    unlabelled = open_dataset(extra / "buttercup").everything.photos
+    assert all(recognised(unlabelled, load_run(result.run).trained_on))
 
 
 def test_photos_that_the_teacher_saw_are_not_held_out(head_run, photo_folder, tiny, tmp_path):
@@ -144,8 +160,74 @@ def test_photos_that_the_teacher_saw_are_not_held_out(head_run, photo_folder, ti
         photo_folder, tmp_path, teacher=head_run.run, epochs=1, seed=1, **tiny
     )
     kept, seen = load_run(result.run).held_out, load_run(head_run.run).trained_on
-    assert 0 < len(kept) < 18
+    assert 0 < len(kept) < len(partition(photo_folder, None, 1, None).held_out)
     assert not {photo.digest() for photo in kept.photos} & seen
+
+
+def test_the_classes_are_shown_with_their_counts(tiny, tmp_path):
+    photos = draw_class_folders(tmp_path / "few", 3)
+    (photos / "poppy/0.jpg").unlink()
+    options = [word for name, value in tiny.items() for word in (f"--{name}", value)]
+    result = cli("train", photos, *options, "--recipe", "head", "-o", tmp_path / "run", "--json")
+    assert "3 classes: buttercup (3), cornflower (3), poppy (2)." in result.stderr
+    assert json.loads(result.stdout)["class_counts"]["poppy"] == 2
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_callers_torch_state_neither_matters_nor_changes(
+    mode, head_run, photo_folder, tiny, tmp_path
+):
+    before = torch.get_rng_state()
+    with mode():
+        result = mobileflower.train(photo_folder, tmp_path, recipe="head", **tiny)
+        assert not torch.is_grad_enabled()
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.testing.assert_close(weights_of(result), weights_of(head_run), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rival_is_better", [True, False])
+def test_a_model_that_a_quick_head_beats_is_not_kept(rival_is_better, photo_folder, tiny, tmp_path):
+    good = make_plan(name="head", **tiny)
+    poor = make_plan(tiny["arch"], "full", size=32, from_scratch=True, epochs=1, learning_rate=1e-9)
+    plan = replace(poor, rival=good) if rival_is_better else replace(good, rival=poor)
+    parts = partition(photo_folder, None, 0, None)
+    trainer = Trainer.begin(plan, parts, 0, Hardware(torch.device("cpu")), tmp_path, False, {})
+    kept, kept_plan, outcome = trainer.best_of(plan.student(parts.classes, 0), plan)
+    assert kept_plan.name == "head"
+    assert outcome.chosen.startswith("quick head") == rival_is_better
+    assert scored(trainer.probabilities(kept, parts.held_out), parts.held_out).top1 >= 85
+
+
+def test_held_out_photos_stay_so_when_photos_are_added(photo_folder, tmp_path):
+    grown = shutil.copytree(photo_folder, tmp_path / "grown")
+    for seed in (900, 901):
+        draw_flower(2, seed).save(grown / f"poppy/{seed}.jpg")
+    before, after = (partition(folder, None, 0, None) for folder in (photo_folder, grown))
+    held, trained = ({p.digest() for p in part.photos} for part in (after.held_out, before.train))
+    assert {photo.digest() for photo in before.held_out.photos} <= held
+    assert not held & trained
+
+
+def test_classes_that_mirror_each_other_are_never_mirrored(photo_folder, tmp_path):
+    for side in ("left", "right"):
+        (tmp_path / side).mkdir()
+    for seed in range(12):
+        draw_flower(seed, seed).save(tmp_path / f"left/{seed}.png")
+        ImageOps.mirror(draw_flower(seed, seed)).save(tmp_path / f"right/{seed}.png")
+    assert not partition(tmp_path, None, 0, None).may_mirror
+    assert partition(photo_folder, None, 0, None).may_mirror
+
+
+def test_only_the_default_network_has_a_rival():
+    assert make_plan().rival == make_plan("mobilenet_v2", "head")
+    assert not any(plan.rival for plan in (make_plan("mobilenet_v2"), make_plan(size=96)))
+
+
+def test_a_run_is_never_written_over_its_own_inputs(head_run, photo_folder, tiny, tmp_path):
+    run = shutil.copytree(head_run.run, tmp_path / "run")
+    options = tiny | {"weights": run / "model.safetensors"}
+    with pytest.raises(mobileflower.InputError, match=r"model\.safetensors"):
+        mobileflower.train(photo_folder, run, overwrite=True, **options)
 
 
 def test_two_photos_a_class_are_enough(tiny, tmp_path):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -31,6 +32,7 @@ trials = st.lists(
 @pytest.fixture
 def options(tiny, monkeypatch):
     monkeypatch.setattr(search, "_MOST_EPOCHS", 1)
+    monkeypatch.setattr(search, "_MOST_ROUNDS", 2)
     monkeypatch.setattr(search, "_CALIBRATION_PHOTOS", 6)
     return {"archs": [tiny["arch"]], "weights": tiny["weights"], "teacher": STORED_RUN}
 
@@ -63,6 +65,28 @@ def test_a_phone_times_candidates_and_none_may_fit(photo_folder, options, tmp_pa
         mobileflower.tune(photo_folder, tmp_path, max_ms=1e-4, sizes=[32, 64], **options)
     assert [trial.size for trial in failure.value.result.trials] == [32]
     assert not list(tmp_path.iterdir())
+
+
+class Scripted(search.Search):
+    """Each round takes a candidate to its next validation loss. Nothing trains."""
+
+    def __init__(self, losses):
+        self.goal, self.losses, self.order = Goal(max_cost=10), losses, []
+
+    def _once(self, key, work):
+        return 60
+
+    def _distilled(self, trial, number, seconds):
+        self.order.append((trial.arch, trial.epochs))
+        loss = self.losses[trial.arch].pop(0)
+        return replace(trial, epochs=trial.epochs + 1, top1=100 - 10 * loss, log_loss=loss)
+
+
+def test_time_goes_to_whatever_still_improves_and_a_worse_round_is_dropped():
+    scripted = Scripted({"a": [0.5, 0.4, 0.45], "b": [0.6, 0.3, 0.35]})
+    trials = scripted.refine([Trial("a", 96, 1, 0, 91, 0.9), Trial("b", 96, 1, 0, 90, 1.0)])
+    assert scripted.order == [("a", 0), ("b", 0), ("a", 1), ("a", 2), ("b", 1), ("b", 2)]
+    assert scripted.goal.choose(trials, 200) == Trial("b", 96, 1, 2, 97, 0.3)
 
 
 def test_a_time_limit_needs_a_phone(photo_folder, tmp_path):

@@ -43,7 +43,7 @@ class Teacher:
         """Its logits for the student's own views."""
         preprocessing = self.classifier.preprocessing
         inputs = normalised(views, preprocessing)
-        inputs = functional.interpolate(inputs, preprocessing.size, mode="bilinear")
+        inputs = functional.interpolate(inputs, preprocessing.shape, mode="bilinear")
         with hardware.teacher_precision():
             return self.classifier.module(inputs)[:, self.outputs].float()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -56,7 +56,8 @@ class PhotoLesson(Lesson):
         super().__init__()
         self.module, self.student, self.parts = student.module, student, parts
         self.decoded, self.examples = decoded, len(decoded)
-        self.augmentation, self.teacher, self.hardware = augmentation, teacher, hardware
+        self.augmentation = replace(augmentation, flip=augmentation.flip and parts.may_mirror)
+        self.teacher, self.hardware = teacher, hardware
         self.labels = labels_of(parts.train)
         self.weights = losses.class_weights(self.labels, len(parts.classes)).to(hardware.device)
         self.guide, self.projection = guide, None
