@@ -29,10 +29,10 @@ def tiny(tmp_path_factory):
     """Options for a tiny backbone, pretrained in a second on other drawn flowers."""
     torch.manual_seed(0)
     module, preprocessing = build(TINY, 7).train(), replace(default_preprocessing(TINY), size=32)
-    pixels = np.stack([preprocessing.fit(draw_flower(n % 3, 10_000 + n)) for n in range(24)])
-    inputs, labels = normalised(torch.tensor(pixels), preprocessing), torch.arange(24) % 3
+    pixels = np.stack([preprocessing.fit(draw_flower(n % 3, 10_000 + n)) for n in range(48)])
+    inputs, labels = normalised(torch.tensor(pixels), preprocessing), torch.arange(48) % 3
     optimiser = torch.optim.Adam(module.parameters(), 0.005)
-    for _ in range(15):
+    for _ in range(25):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(module(inputs), labels).backward()
         optimiser.step()
