@@ -1,10 +1,13 @@
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch import nn
+from torchvision import models
 from torchvision.models import shufflenet_v2_x1_0, vgg
 
 from mobileflower import InputError
@@ -106,3 +109,21 @@ def test_damaged_and_newer_runs_say_so(saved, tmp_path):
     description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 2}))
     with pytest.raises(InputError, match="newer than this release"):
         load_run(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["mnasnet0_5", "densenet121", "googlenet"])
+def test_published_weights_with_versions_old_keys_or_side_heads_load(name, monkeypatch):
+    options = {"init_weights": False} if name == "googlenet" else {}
+    published = models.get_model(name, **options).state_dict()
+    old = {re.sub(r"(layer\d+\.(norm|conv))(\d)", r"\1.\3", k): t for k, t in published.items()}
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: old)
+    built = build(f"torchvision:{name}", 3, pretrained=True)
+    *body, _, _ = built.state_dict().items()
+    assert all(torch.equal(tensor, published[key]) for key, tensor in body)
+    assert built.train()(torch.zeros(2, 3, 32, 32)).shape == (2, 3)
+
+
+def test_a_fault_in_building_is_no_failed_download(monkeypatch):
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        build("mobilenet_v2", 3, pretrained=True)

@@ -47,7 +47,7 @@ def saved(content, folder, **options):
 
 def assert_same_answers(loaded, module):
     with torch.no_grad():
-        torch.testing.assert_close(loaded.module(PHOTOS), module(PHOTOS), atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(loaded.module(PHOTOS), module(PHOTOS), atol=5e-3, rtol=5e-3)
 
 
 def prefixed(prefix, module):

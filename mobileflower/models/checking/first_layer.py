@@ -18,7 +18,7 @@ from mobileflower.models.classifier import Classifier, normalised
 
 type Values = NDArray[np.float64]
 
-_PATCHES = 20_000
+_PATCHES = 8_000
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Reading:
     colour: Values
     """Their mean RGB, from 0 to 1."""
     contrast: Values
-    """For each filter, how far the given photos spread its output, as a share of how far they did."""
+    """For each filter, how far the given photos spread its output, as a share of theirs."""
+    scale: float
+    """The same for the filters of plain brightness, which sharpness and size hardly affect."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,10 @@ class FirstLayer:
         unexplained = self.mean / self.deviation - flat @ self.patch_mean.ravel()
         shift = np.linalg.lstsq(filters[:, :3].sum(2), unexplained, rcond=0.01)[0]
         variance = np.einsum("oi,ij,oj->o", flat, self.patch_covariance, flat)
-        return Reading(self.colour + shift, np.sqrt(variance.clip(1e-12)))
+        contrast = np.sqrt(variance.clip(1e-12))
+        smoothness = np.abs(self.filters.sum((1, 2))) / np.abs(self.filters).sum((1, 2))
+        scale = np.exp(np.average(np.log(contrast), weights=smoothness**2 + 1e-9))
+        return Reading(self.colour + shift, contrast, float(scale))
 
 
 class _Reached(Exception):
@@ -122,7 +127,10 @@ def _patches(pixels: Pixels, conv: nn.Conv2d) -> Values:
         starts = stride * random.integers(-(-side // stride), size=_PATCHES) - padding
         places.append(starts[:, None] + np.arange(kernel) * conv.dilation[axis])
     rows, columns = np.broadcast_arrays(places[0][:, :, None], places[1][:, None, :])
-    kept_rows, kept_columns = rows.clip(0, pixels.shape[1] - 1), columns.clip(0, pixels.shape[2] - 1)
+    kept_rows, kept_columns = (
+        rows.clip(0, pixels.shape[1] - 1),
+        columns.clip(0, pixels.shape[2] - 1),
+    )
     inside = ((rows == kept_rows) & (columns == kept_columns))[..., None]
     photos = (np.arange(_PATCHES) % len(pixels))[:, None, None]
     patches = np.concatenate([pixels[photos, kept_rows, kept_columns] / 255 * inside, inside], -1)

@@ -7,6 +7,7 @@ Otherwise a gap in an `nn.Sequential`'s numbering shows where one may stand.
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import nn
@@ -165,3 +166,11 @@ def ends_in_sigmoid(last: Layer, modules: dict[str, Inert]) -> bool:
         return False
     after = (name for name in names[names.index(last.name) :] if name.startswith(holder))
     return any(type(modules[name]).__name__ == "Sigmoid" for name in after)
+
+
+def use_activation(network: nn.Module, name: Any) -> nn.Module:
+    """In place of each guessed one."""
+    for layer in network.modules():
+        if isinstance(layer, GuessedActivation):
+            layer.function = ACTIVATIONS[name]()
+    return network

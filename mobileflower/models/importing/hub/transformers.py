@@ -67,7 +67,8 @@ def _settings(processor: dict[str, Any]) -> dict[str, Any]:
         # ConvNeXt's processor, which ResNets use too, crops only below 384 pixels.
         cropped = sides[0] < 384 if processor.get("crop_pct") else cropped
     settings["resize"] = "crop" if cropped else "stretch"
-    normalises = processor.get("do_normalize", "image_mean" in processor)
+    # MobileViT's processor, the one that flips, lists a mean that it doesn't use.
+    normalises = processor.get("do_normalize", "do_flip_channel_order" not in processor)
     if normalises and not processor.keys() >= {"image_mean", "image_std"}:
         return settings
     mean = np.broadcast_to(processor["image_mean"] if normalises else 0.0, 3)
