@@ -9,7 +9,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from mobileflower.exporting.fallback.onnx2tf import REQUIREMENT
 from mobileflower.formats.tflite.builder import Flatbuffer, serialise
-from tests import support
+from mobileflower.graph.execution import probabilities
+from mobileflower.graph.passes.pipeline import simplify
+from tests import networks, support
 
 
 def as_onnx(module, path, shape=(1, 3, 32, 32), **options):
@@ -112,3 +114,14 @@ class Tflite:
     def _sides(self, x, reach, stride, same):
         pairs = zip(self.shape(x)[1:3], reach, strict=True)
         return [-(-(side - (0 if same else length - 1)) // stride) for side, length in pairs]
+
+
+def assert_graph_agrees(model):
+    """Our graph of a file, after the passes, against the file on its own runtime."""
+    pixels = np.random.default_rng(0).integers(256, size=(2, *model.preprocessing.shape, 3))
+    pixels = np.concatenate(
+        [pixels.astype(np.uint8), networks.drawn_pixels(2, 0, model.preprocessing)]
+    )
+    scores = model.probabilities(pixels)
+    np.testing.assert_allclose(probabilities(simplify(model.graph()), pixels), scores, atol=2e-4)
+    return pixels, scores

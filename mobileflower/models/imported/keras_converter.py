@@ -35,6 +35,15 @@ class Refused(Exception):
     pass
 
 
+def _tensorflow() -> Any:
+    import numpy as np
+
+    # TensorFlow 2.22 sets attributes on this as it loads, and NumPy 2.6 wrote it in C.
+    original: Any = np.issubdtype
+    np.issubdtype = lambda arg1, arg2: original(arg1, arg2)
+    return import_module("tensorflow")
+
+
 def _entries(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict):
         yield value
@@ -89,8 +98,7 @@ def _from_keras(source: Path, scratch: Path, sides: list[int]) -> Any:
     version, description, suffix = _described(source)
     # Training's own settings are never loaded.
     _refuse_code({name: part for name, part in description.items() if name != "compile_config"})
-    import tensorflow as tf
-
+    tf = _tensorflow()
     keras = import_module("tf_keras" if version < "3" else "keras")
     # Keras goes by a file's name, and must read the same contents that were checked.
     copy = shutil.copyfile(source, scratch / f"source{suffix}")
@@ -100,7 +108,7 @@ def _from_keras(source: Path, scratch: Path, sides: list[int]) -> Any:
 
 
 def _from_saved_model(source: Path, sides: list[int]) -> tuple[Any, Any]:
-    import tensorflow as tf
+    tf = _tensorflow()
     from google.protobuf.message import DecodeError
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 

@@ -52,19 +52,16 @@ class Map:
 
 
 def reshape(x: Map, shape: Sequence[int]) -> Map:
-    """The channels' new place is a guess, which capture refuses if it is wrong."""
-    tensor = x.as_stored().reshape(*map(int, shape)) if len(shape) else x.tensor.reshape(())
+    """The channels are taken to go where their first elements go. Capture refuses anything else."""
+    tensor = x.as_stored().reshape([int(length) for length in shape])
     made, rank = Map.of(tensor), tensor.dim()
     if made.shape == x.shape:
         return x
-    channels = x.tensor.shape[1] if x.tensor.dim() > 1 else 0
-    if tensor.numel() == max(made.shape, default=1):
-        axis = made.shape.index(tensor.numel()) if rank else 0
-    elif made.shape[-1] == channels != made.shape[min(1, rank - 1)]:
-        axis = rank - 1
-    else:
-        # The end of a channel shuffle merges the last two axes.
-        axis = rank - 1 if len(x.shape) == rank + 1 and x.shape[:-2] == made.shape[:-1] else 1
+    place = x.order.index(1) if len(x.order) > 1 else 0
+    start = math.prod(x.shape[:place])
+    spans = {a: (math.prod(made.shape[:a]), math.prod(made.shape[: a + 1])) for a in range(1, rank)}
+    same = [a for a, span in spans.items() if span == (start, math.prod(x.shape[: place + 1]))]
+    axis = min(same or [a for a, (low, high) in spans.items() if low <= start < high], default=1)
     if axis < 2:
         return made
     front = [0, axis, *(other for other in range(1, rank) if other != axis)]

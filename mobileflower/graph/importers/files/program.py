@@ -1,5 +1,6 @@
 """A file's operators as a PyTorch module, so that one set of lowering rules serves every source."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,8 +40,9 @@ class Program(nn.Module):
         super().__init__()
         self._photo, self._logits, self._channels_first = photo, logits, channels_first
         for number, call in enumerate(_needed(list(calls), logits)):
-            # Converters join the names of all that they fused. A module's name can't hold a dot.
-            name = call.name.partition(";")[0].strip("/").replace(".", "_")
+            # Converters join the names of all that they fused. A module's name can't hold a dot,
+            # and capture numbers a layer's nodes with #.
+            name = re.sub("[.#]", "_", call.name.partition(";")[0].strip("/"))
             name = f"{name or call.kind}_{number}" if not name or hasattr(self, name) else name
             self.add_module(name, _Step(call, name))
 
