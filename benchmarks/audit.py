@@ -18,7 +18,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mobileflower.data.duplicates.finding import duplicate_groups
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import open_photo
 from mobileflower.data.photos.screening import without_broken
@@ -30,10 +29,10 @@ SEEDS = range(100, 105)
 
 def labels(photos: PhotoSet, cleanlab: str | None, scratch: Path) -> None:
     from mobileflower.auditing.features import features_of
-    from mobileflower.auditing.findings import audit_of
+    from mobileflower.auditing.findings import audit_of, groups_of
 
     photos = without_broken(photos)
-    features, groups = features_of(photos, 112), duplicate_groups(photos.photos)
+    features, groups = features_of(photos, 112), groups_of(photos)
     row_of = {photo.name: row for row, photo in enumerate(photos.photos)}
     count, classes = round(NOISE * len(photos)), len(photos.classes)
     trials, lists = [], {"audit": []}

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from mobileflower.auditing.features import check_size, features_of
-from mobileflower.auditing.findings import PAGE, Audit, audit_of, check_auditable
-from mobileflower.data.duplicates.finding import duplicate_groups
+from mobileflower.auditing.findings import PAGE, Audit, audit_of, check_auditable, groups_of
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.screening import without_broken
 
@@ -23,8 +22,7 @@ def audit(
         check_auditable(dataset.everything)
         photos = without_broken(dataset.everything)
         split_of = {p.name: split for split, part in dataset.splits.items() for p in part.photos}
-        groups = duplicate_groups(photos.photos)
-        found = audit_of(photos, features_of(photos, size), groups, split_of)
+        found = audit_of(photos, features_of(photos, size), groups_of(photos), split_of)
         if out:
             PAGE.publish(out, found, photos)
         return found

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from mobileflower.auditing.opinions import Floats, Indices, nearest, opinions
+from mobileflower.data.duplicates.finding import find_copies
+from mobileflower.data.duplicates.seen import turned_classes
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.pages.results import ResultPage
@@ -93,6 +95,12 @@ def check_auditable(photos: PhotoSet) -> None:
             f"{photos.description} has {len(photos):,} photos in {len(photos.classes):,} classes, "
             f"whose product is past the limit of {_MOST_SCORES:,}. Audit some classes at a time."
         )
+
+
+def groups_of(photos: PhotoSet) -> Indices:
+    """Where classes are rotations of each other, a turned photo is no copy."""
+    copies = find_copies(photos.photos)
+    return copies.upright if turned_classes(photos.photos) else copies.any_pose
 
 
 def audit_of(

@@ -56,6 +56,8 @@ def defaults_for(command: click.Command, table: dict[str, Any]) -> dict[str, Any
             raise InputError(f"{where}, which isn't one of its options. {_try(name, options)}")
         if option.name in defaults:
             raise InputError(f"{where} twice, under two spellings. Keep one.")
+        if any(not each.isprintable() and each.isascii() for each in "".join(_as_typed(value))):
+            raise InputError(f"{where} with a control character. If it is a path, write it with /.")
         typed = _as_typed([value] if option.multiple and not isinstance(value, list) else value)
         try:
             if isinstance(value, dict):

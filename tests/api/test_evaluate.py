@@ -1,15 +1,19 @@
 import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import mobileflower
+from mobileflower.data.duplicates.seen import marks_of
 from mobileflower.data.layouts.datasets import open_dataset
-from mobileflower.data.photos.preprocessing import Preprocessing
-from mobileflower.models.classifier import Classifier
+from mobileflower.models.runs import load_run, save_run
+from tests.colour_models import write_colour_model
 from tests.support import CLASSES, assert_one_line_error, cli, draw_class_folders
 
+STORED = Path(__file__).parent.parent / "stored"
 # The tiny model at 32 pixels: weights times output positions, layer by layer.
 MACS = 216 * 16**2 + 72 * 8**2 + 128 * 8**2 + 48
 
@@ -29,6 +33,8 @@ def test_classes_are_matched_by_name_and_a_mistake_shows_everywhere(export_folde
     assert found["unmatched_classes"] == ["aster"]
     assert found["confusion"] == {"labels": ["buttercup", "poppy"], "counts": [[3, 0], [1, 4]]}
     assert found["mistakes"] == [{"label": "poppy", "answer": "buttercup", "photos": 1}]
+    assert [each["photo"] for each in found["wrong_photos"]] == ["Poppies/misfiled.jpg"]
+    assert "Poppies/misfiled.jpg" in (tmp_path / "scores/evaluation.html").read_text("utf-8")
     assert json.loads((tmp_path / "scores/evaluation.json").read_text()) == found
     assert Image.open(tmp_path / "scores/confusion.png").width > 400
     assert "87.5%" in cli("evaluate", export_folder, fresh).stdout
@@ -46,17 +52,46 @@ def test_a_module_and_its_files_have_the_same_cost(tiny_module, photo_folder, fr
         assert (theirs.parameters, theirs.macs, theirs.top1) == (464 + 35, MACS, ours.top1)
 
 
-def test_photos_that_training_saw_are_left_out(tiny_module, fresh, monkeypatch):
+def test_photos_that_training_saw_are_left_out_and_so_are_their_copies(fresh, tmp_path):
     photos = open_dataset(fresh).everything.photos
-    seen = frozenset(photo.digest() for photo in photos[:5])
-    run = Classifier(tiny_module, "tiny", CLASSES, Preprocessing(32), trained_on=seen)
-    monkeypatch.setattr("mobileflower.models.loading.load_classifier", lambda *_, **__: run)
+    run = load_run(STORED / "run-1")
+    save_run(replace(run, trained_on=marks_of(photos[:5])), tmp_path / "run")
+    save_run(replace(run, trained_on=marks_of(photos)), tmp_path / "all")
+    for photo in photos[:3]:
+        Image.open(photo.path).resize((120, 90)).save(photo.path, quality=70)
 
-    result = mobileflower.evaluate("run", fresh)
+    result = mobileflower.evaluate(tmp_path / "run", fresh)
     assert (result.photos, result.seen) == (7, 5)
-    assert mobileflower.evaluate("run", fresh, include_seen=True).photos == 12
-    run.trained_on = frozenset(photo.digest() for photo in photos)
-    assert_one_line_error(cli("evaluate", "run", fresh), 2, "--include-seen")
+    assert mobileflower.evaluate(tmp_path / "run", fresh, include_seen=True).photos == 12
+    assert_one_line_error(cli("evaluate", tmp_path / "all", fresh), 2, "--include-seen")
+
+
+def test_an_exports_seen_photos_are_known_however_its_file_is_named(
+    export_folder, fresh, tmp_path, monkeypatch
+):
+    out = shutil.copytree(export_folder, tmp_path / "out")
+    seen = sorted(marks_of(open_dataset(fresh).everything.photos[:5]))
+    (out / "verify/seen.json").write_text(json.dumps({"calibration": [], "training": seen}))
+    (tmp_path / "link.tflite").symlink_to(out / "model.tflite")
+    shutil.copy(out / "model.tflite", out / "renamed.tflite")
+    monkeypatch.chdir(out)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in (".", "model.tflite", "~/out/renamed.tflite", "../link.tflite"):
+        assert mobileflower.evaluate(name, "~/fresh").seen == 5, name
+    assert mobileflower.evaluate(next(out.glob("verify/float.*")), fresh, out="~/s").seen == 5
+    assert (tmp_path / "s/evaluation.html").is_file()
+    assert mobileflower.evaluate(write_colour_model(out / "other.tflite"), fresh).seen is None
+
+
+def test_photos_that_are_turned_away_are_counted(fresh, tmp_path):
+    model = write_colour_model(tmp_path / "open.tflite", CLASSES[:2], "open")
+    Image.new("RGB", (64, 64), "black").save(fresh / "buttercup/dark.jpg")
+    result = mobileflower.evaluate(model, fresh)
+    assert [each.photo for each in result.turned_away_photos] == ["buttercup/dark.jpg"]
+    assert result.turned_away.value == pytest.approx(100 / 9)
+    assert result.others_turned_away.value == 100
+    assert "Turned away" in cli("evaluate", model, fresh).stdout
+    assert mobileflower.evaluate(write_colour_model(model), fresh).turned_away is None
 
 
 def test_copies_and_broken_photos_in_a_users_split_are_reported(export_folder, fresh, tmp_path):

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import mobileflower
+from tests.colour_models import write_colour_model
 from tests.support import CLASSES, assert_one_line_error, cli, draw_flower
 
 
@@ -38,6 +39,47 @@ def test_a_float_model_agrees_with_its_export(tiny_module, export_folder, photos
     for ours, theirs in zip(floats, mobileflower.predict(export_folder, photos), strict=True):
         assert ours.top[0].label == theirs.top[0].label
         assert ours.top[0].score == pytest.approx(theirs.top[0].score, abs=0.05)
+
+
+def test_an_open_model_answers_none_of_these(photos):
+    model = write_colour_model(photos.parent / "open.tflite", ending="open")
+    Image.new("RGB", (64, 64), "black").save("dark.jpg")
+    dark, flower = json.loads(cli("predict", model, "dark.jpg", "test/007.jpg", "--json").stdout)
+    assert dark["unknown"] == pytest.approx(1 / (1 + np.exp(-4)), abs=1e-3)
+    assert flower["unknown"] < 0.01
+    lines = cli("predict", model, "dark.jpg", "test/007.jpg", "--top", 1).stdout.splitlines()
+    assert (lines[1].split(None, 1), lines[4].split()[1]) == (
+        ["98.2%", "none of these"],
+        CLASSES[0],
+    )
+
+
+def test_photos_in_memory_are_answered_and_drawn_by_a_model_of_any_shape(photos):
+    model = write_colour_model(photos.parent / "m.tflite", ending="sigmoid", shape=(24, 48))
+    image = Image.open(photos / "花.jpg")
+    given = [photos / "花.jpg", image, np.asarray(image), (photos / "花.jpg").read_bytes()]
+    results = mobileflower.predict(model, given, explain=True)
+    assert [result.top[0].label for result in results] == ["poppy"] * 4
+    assert [result.photo for result in results[1:]] == ["photo 2", "photo 3", "photo 4"]
+    assert len({result.picture for result in results if result.picture.is_file()}) == 4
+
+
+def test_a_tilde_is_expanded_in_every_path(export_folder, photos, monkeypatch):
+    monkeypatch.setenv("HOME", str(photos.parent))
+    shutil.copytree(export_folder, "model")
+    (photos / "labels.txt").write_text("\n".join(CLASSES))
+    (photos.parent / "sample.csv").write_text("id,label\n007,0\nb c,0\n花,0\n", "utf-8")
+    options = ["-o", "~/drawn", "--submission", "~/s.csv", "--sample", "~/sample.csv"]
+    assert cli("predict", "~/model", "~/test", *options).exit_code == 0
+    assert len(list(photos.parent.glob("drawn/*.jpg"))) == 3
+    assert_one_line_error(cli("predict", "~/model", "~/test", *options), 2, "s.csv exists")
+    options[3] = "~/sample.csv"
+    result = cli("predict", "~/model", "~/test", *options, "--overwrite")
+    assert_one_line_error(result, 2, "one of the inputs")
+
+
+def test_an_empty_model_name_is_not_the_built_in_model(photos):
+    assert_one_line_error(cli("predict", "", "test"), 2)
 
 
 def test_without_a_model_the_built_in_one_answers(photos):
@@ -101,6 +143,7 @@ def test_each_photo_gets_its_own_picture_with_the_true_label_where_known(export_
 def test_a_submission_follows_the_sample_as_excel_saves_it(export_folder, photos):
     sample = "\ufeffsep=;\r\nImage;Class\r\n花.jpg;0\r\n007.jpg;0\r\n b c.jpg;0\r\n;\r\n"
     (photos.parent / "sample.csv").write_bytes(sample.encode())
+    (photos / "labels.txt").write_text("\n".join(CLASSES))
     mobileflower.predict(export_folder, photos, submission="s.csv", sample="sample.csv")
     expected = "Image,Class\n花.jpg,2\n007.jpg,0\nb c.jpg,1\n"
     assert (photos.parent / "s.csv").read_text("utf-8") == expected

@@ -30,7 +30,7 @@ def test_the_figures_are_scikit_learns(classes):
     assert outcomes.top5().value == pytest.approx(100 * top5)
     loss = metrics.log_loss(labels, scores, labels=every)
     assert outcomes.log_loss().value == pytest.approx(loss, 1e-5)
-    by_class = metrics.precision_recall_fscore_support(labels, given, labels=present)
+    by_class = metrics.precision_recall_fscore_support(labels, given, labels=present, average=None)
     ours = [(c.precision / 100, c.recall / 100, c.f1, c.photos) for c in outcomes.classes()]
     np.testing.assert_allclose(ours, np.transpose(by_class))
     assert outcomes.macro_f1().value == pytest.approx(by_class[2].mean())
@@ -45,6 +45,13 @@ def test_bootstrap_intervals_are_as_wide_as_fresh_samples_vary():
     loss = [-np.log(scores[np.arange(200), labels]).mean() for labels, scores in samples]
     for estimate, fresh in ((outcomes.macro_f1(), f1), (outcomes.log_loss(), loss)):
         assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * np.std(fresh), rel=0.25)
+
+
+def test_the_calibration_error_is_the_gap_between_score_and_accuracy():
+    sure = [(int(n < 4), np.float32([0.95, 0.05])) for n in range(10)]
+    honest = [(int(n < 3), np.float32([0.7, 0.3])) for n in range(10)]
+    assert Outcomes(honest, NAMES[:2]).calibration_error() == pytest.approx(0, abs=1e-6)
+    assert Outcomes(sure + honest, NAMES[:2]).calibration_error() == pytest.approx(0.35 / 2)
 
 
 def test_a_certain_wrong_answer_has_a_finite_loss():

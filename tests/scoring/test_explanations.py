@@ -2,13 +2,17 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from torch import nn
 
 from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.formats.registry import open_exported
 from mobileflower.models.classifier import Classifier
+from mobileflower.scoring.cost import cost_of_classifier
 from mobileflower.scoring.drawing import picture
 from mobileflower.scoring.explanations import explain
+from tests.colour_models import write_colour_model
 from tests.support import CLASSES
 
 BLUE = CLASSES.index("cornflower")
@@ -31,6 +35,24 @@ def test_grad_cam_points_at_the_class_asked_about(tiny_module, output, quarter):
     frozen = copy.deepcopy(tiny_module).requires_grad_(False)
     found = explain(Classifier(frozen, "", CLASSES, Preprocessing(32)), blue_at_top_right(), output)
     assert (found.method, hottest_quarter(found.heat)) == ("Grad-CAM", quarter)
+
+
+def test_a_wide_photo_is_explained_and_counted_by_a_grey_or_a_colour_model(tiny_module, tmp_path):
+    pixels = np.asarray(Image.fromarray(blue_at_top_right()).resize((64, 32)))
+    wide = Classifier(tiny_module, "", CLASSES, Preprocessing(32, width=64))
+    with torch.inference_mode():
+        found = explain(wide, pixels, BLUE)
+    assert (found.heat.shape, hottest_quarter(found.heat)) == ((8, 16), (0, 1))
+
+    path = write_colour_model(tmp_path / "wide.tflite", ending="sigmoid", shape=(32, 64))
+    assert hottest_quarter(explain(open_exported(path), pixels, BLUE).heat) == (0, 1)
+
+    layers = nn.Conv2d(1, 3, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    grey = Classifier(
+        nn.Sequential(*layers), "", CLASSES, Preprocessing(32, width=64, channels="grey")
+    )
+    assert explain(grey, pixels, BLUE).method == "Grad-CAM"
+    assert cost_of_classifier(grey).macs == 3 * 32 * 64
 
 
 def test_an_exported_file_is_explained_by_occlusion(export_folder):
