@@ -17,8 +17,8 @@ from mobileflower.scoring.metrics import Labels
 
 PAGE = ResultPage(Path(__file__).with_name("audit.html"))
 
-# A label is in doubt below this probability, if another class is ten times as likely.
-_DOUBTED, _RIVAL = 0.05, 10
+# A label is in doubt below this probability, and below this part of its class's share of the photos.
+_DOUBTED, _OF_ITS_SHARE = 0.05, 0.3
 # With fewer distinct photos, the rest of a class can't vouch for one of them.
 _FEWEST_TO_JUDGE = 5
 # A stray's nearest photos are, on average, less than half as like it as is usual.
@@ -138,7 +138,9 @@ def _wrong_labels(
     photos: PhotoSet, labels: Labels, scores: Floats, sizes: Indices
 ) -> list[WrongLabel]:
     own, best, names = scores[np.arange(len(labels)), labels], scores.max(1), photos.classes
-    doubted = (own < _DOUBTED) & (best > _RIVAL * own) & (sizes[labels] >= _FEWEST_TO_JUDGE)
+    # A rare class is unlikely for any photo, which says nothing against this one.
+    limit = np.minimum(_DOUBTED, _OF_ITS_SHARE * sizes / sizes.sum())
+    doubted = (own < limit[labels]) & (sizes[labels] >= _FEWEST_TO_JUDGE)
     return [
         WrongLabel(
             photos.photos[row].name,

@@ -48,7 +48,7 @@ def test_a_worse_model_exits_1_and_its_photos_are_named(good, fresh, tmp_path):
         f"poppy/{seed}.jpg" for seed in range(700, 710)
     }
     assert found["labels"]["moved"] == ["buttercup", "poppy"]
-    assert (found["new"]["size_bytes"], found["new"]["macs"]) == (bad.stat().st_size, 9 * 1025)
+    assert found["new"]["size_bytes"] == bad.stat().st_size
 
     result = cli("compare", bad, good, fresh)
     assert result.exit_code == 0
@@ -66,6 +66,7 @@ def test_only_the_classes_that_both_know_are_scored(good, fresh, tmp_path):
 def test_options_describe_the_model_that_needs_them(tiny_module, good, fresh):
     found = mobileflower.compare(tiny_module, good, fresh, size=48)
     assert (found.old.input, found.new.input) == ((48, 48), (32, 32))
+    assert found.old.macs == 216 * 24**2 + (72 + 128) * 12**2 + 48
     assert_one_line_error(cli("compare", good, good, fresh, "--size", 48), 2, "Drop --size")
 
 

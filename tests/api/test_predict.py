@@ -99,6 +99,7 @@ def test_a_tflite_needs_no_heavy_library(export_folder, photos):
 
 def test_a_broken_photo_is_an_error_if_named_and_skipped_in_a_folder(export_folder, photos):
     (photos / "bad.jpg").write_text("<html>")
+    (photos / "labels.txt").write_text("\n".join(CLASSES))
     result = cli("predict", export_folder, "test/007.jpg", "test/bad.jpg")
     assert_one_line_error(result, 2, "bad.jpg isn't a readable photo")
     result = cli("predict", export_folder, "test", "--json")

@@ -4,8 +4,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import mobileflower
+from mobileflower.data.layouts.datasets import open_dataset
+from mobileflower.data.photos.decoding import load_pixels
+from mobileflower.models.classifier import normalised
 from mobileflower.models.runs import load_run, save_run
 from tests import support
 from tests.android import projects
@@ -78,7 +82,7 @@ def test_the_ci_recipe_ships_a_good_model_and_stops_a_bad_one(tiny_module, photo
     run = load_run(ROOT / "tests/stored/run-1")
     fit(run.module, photo_folder, run.preprocessing)
     save_run(run, Path("run"))
-    support.draw_class_folders(Path("test_photos"), 40, first_seed=500)
+    support.draw_class_folders(Path("test_photos"), 100, first_seed=500)
     mobileflower.export(tiny_module, calibration=photo_folder, size=32, out="shipped")
     projects.write(Path("android"), projects.KOTLIN_CATALOGUE)
     for step in steps:
@@ -87,18 +91,12 @@ def test_the_ci_recipe_ships_a_good_model_and_stops_a_bad_one(tiny_module, photo
     (bundled,) = Path("android").rglob("*.tflite")
     assert bundled.read_bytes() == Path("out/model.tflite").read_bytes()
 
-    for photo in sorted(Path("test_photos/poppy").iterdir())[:20]:
+    for photo in sorted(Path("test_photos/poppy").iterdir())[:50]:
         shutil.move(photo, f"test_photos/buttercup/poppy{photo.name}")
     assert_one_line_error(cli(*steps[0]), 1, "--min-accuracy")
 
 
 def fit(module, folder, preprocessing):
-    import torch
-
-    from mobileflower.data.layouts.datasets import open_dataset
-    from mobileflower.data.photos.decoding import load_pixels
-    from mobileflower.models.classifier import normalised
-
     photos = open_dataset(folder).everything
     inputs = normalised(torch.tensor(load_pixels(photos.photos, preprocessing)), preprocessing)
     optimiser = torch.optim.Adam(module.train().parameters(), 0.003)

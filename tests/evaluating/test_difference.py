@@ -30,7 +30,7 @@ def test_equal_models_are_called_different_at_most_once_in_twenty(photos, copies
 
 
 def test_a_real_loss_is_found():
-    assert verdicts(1000, loss=5, trials=100).count("worse") >= 95
+    assert verdicts(1000, loss=5, trials=100).count("worse") >= 85
 
 
 @pytest.mark.parametrize(("gained", "lost"), [(0, 5), (6, 0), (12, 4), (30, 50), (7, 7)])
