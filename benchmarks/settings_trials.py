@@ -32,7 +32,7 @@ from mobileflower.memory import keep_freed_memory
 from mobileflower.models.classifier import Classifier, normalised
 from mobileflower.models.options import as_options
 
-TRAINING, POPULATION, CALIBRATION = 192, 300, 128
+TRAINING, POPULATION, CALIBRATION = 128, 200, 96
 USUAL = Preprocessing()
 TRUTHS = {
     "the defaults": USUAL,
@@ -41,7 +41,7 @@ TRUTHS = {
     "BGR": Preprocessing(channels="bgr"),
     "128 pixels": Preprocessing(128),
 }
-SAMPLES = {"no labels": 60, "60 labelled": 60, "200 labelled": 200}
+SAMPLES = {"no labels": 60, "60 labelled": 60, "150 labelled": 150}
 ASSUMED = frozenset({"size", "mean", "std", "channels"})
 FEATURES = {}
 PASSES = Counter()
@@ -75,7 +75,7 @@ def trained(network, name, photos, truth, frozen):
     pixels = decoding.load_pixels(photos.photos, truth)
     if not frozen:
         network, name = copy.deepcopy(network), f"{name} {photos.description} {truth}"
-        batches = [normalised(batch, truth) for batch in torch.tensor(pixels[:96]).split(32)]
+        batches = [normalised(batch, truth) for batch in torch.tensor(pixels[:64]).split(32)]
         torch.optim.swa_utils.update_bn(batches, network)
     model = Remembering(network, name, photos.classes, truth, assumed=ASSUMED, backbone=name)
     model.head = LogisticRegression(max_iter=300).fit(model.features(pixels), photos.labels)
@@ -144,7 +144,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path, nargs="+")
     parser.add_argument("--networks", nargs="+", default=["mobilenetv3_small_100"])
-    parser.add_argument("--batchnorm", nargs="+", default=["frozen", "following"])
+    parser.add_argument("--batchnorm", nargs="+", default=["following", "frozen"])
     parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--cache", type=Path, help="Keeps the features between runs.")
     arguments = parser.parse_args()

@@ -23,6 +23,7 @@ from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.errors import InputError
 from mobileflower.models.importing.files.checkpoints import read_checkpoint
 from mobileflower.models.importing.files.unpickling import tensor_of, unpickled
+from mobileflower.models.importing.naming import output_labels
 from mobileflower.models.loading import load_classifier
 from tests.models.test_loading import PHOTOS, assert_same_answers, saved, with_statistics
 
@@ -255,6 +256,7 @@ def test_labels_follow_their_numbers_and_may_not_move_or_repeat(network, tmp_pat
     path = saved({"model": network.state_dict(), "classes": NAMES}, tmp_path)
     for labels in ({"rose": 1, "tulip": 2, "daisy": 0}, {"2": "tulip", "0": "daisy", "1": "rose"}):
         assert load_classifier(path, labels=labels).labels == NAMES
+    assert load_classifier(path, labels={"1": 0, "2": 2, "3": 1}).labels == ("1", "3", "2")
     assert load_classifier(path, labels=["Gänseblümchen", "Rose", "Tulpe"]).labels[2] == "Tulpe"
     for labels, cause in [
         (["Roses", "daisy", "tulip"], "'Roses' at output 0"),
@@ -263,6 +265,10 @@ def test_labels_follow_their_numbers_and_may_not_move_or_repeat(network, tmp_pat
     ]:
         with pytest.raises(InputError, match=cause):
             load_classifier(path, labels=labels)
+
+
+def test_names_that_came_with_a_model_may_repeat():
+    assert output_labels(2, None, ["crane", "crane"]) == ("crane (0)", "crane (1)")
 
 
 def test_a_runs_own_labels_in_another_order_are_refused():

@@ -1,6 +1,5 @@
 """Choosing the label of each of a model's outputs."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ def output_labels(
     """
     single, outputs = outputs == 1, max(2, outputs)
     stored = _paired(stored) if single else stored
-    stored = _distinct(stored) if len(stored) == outputs else ()
+    stored = clean_labels(stored, number_repeats=True) if len(stored) == outputs else ()
     if given is not None:
         return _from_user(given, outputs, single, stored, classes)
     if stored and not (_numeric(stored) and len(classes) == outputs and not _numeric(classes)):
@@ -52,29 +51,26 @@ def _from_user(
     source = str(given) if in_file else "The map of labels"
     as_map = not in_file or source.lower().endswith(".json")
     labels = clean_labels(_in_output_order(names, source, as_map, stored, classes))
-    if repeated := [name for name, count in Counter(labels).items() if count > 1]:
-        # ImageNet has two cranes and two maillots.
-        if not set(repeated) <= {"crane", "maillot"} or outputs < 1000:
-            raise InputError(f"Two outputs are labelled {repeated[0]!r}. Give each its own name.")
-        labels = _distinct(labels)
-    if not _numeric(stored):
-        _check_order(labels, stored)
+    _check_order(labels, stored)
     return labels
 
 
 def _numbered(given: Mapping[Any, Any]) -> dict[int, str]:
-    for pairs in (given.items(), [(value, key) for key, value in given.items()]):
-        names = {int(number): name for number, name in pairs if str(number).isdecimal()}
-        if sorted(names) in (list(range(len(given))), list(range(1, len(given) + 1))):
-            return dict(sorted(names.items()))
-    raise InputError("The labels don't number the classes once each, from 0 or 1. Give a list.")
+    if not any(isinstance(value, str) for value in given.values()):
+        given = {number: name for name, number in given.items()}
+    names = {int(number): name for number, name in given.items() if str(number).isdecimal()}
+    if not names or sorted(names) not in ([*range(len(given))], [*range(1, len(given) + 1)]):
+        raise InputError("The labels don't number the classes once each, from 0 or 1. Give a list.")
+    return dict(sorted(names.items()))
 
 
 def _check_order(labels: Sequence[str], stored: Sequence[str]) -> None:
     """New names may replace the model's own, but none of its own may move to another output."""
+    if _numeric(labels) != _numeric(stored) or not stored:
+        return
     places = match_classes(PhotoSet((), tuple(labels), ""), stored)
     for output, place in enumerate(places):
-        if place not in (None, output) and not _numeric(labels):
+        if place not in (None, output):
             raise InputError(
                 f"The labels put {labels[output]!r} at output {output}, but the model was trained "
                 f"with it at output {place}. List them in the model's order, or leave --labels out."
@@ -83,11 +79,6 @@ def _check_order(labels: Sequence[str], stored: Sequence[str]) -> None:
 
 def _paired(names: Sequence[str]) -> Sequence[str]:
     return (f"not {names[0]}", names[0]) if len(names) == 1 else names
-
-
-def _distinct(names: Sequence[str]) -> tuple[str, ...]:
-    counts = Counter(names := clean_labels(names))
-    return tuple(name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names))
 
 
 def _check_count(count: int, outputs: int, subject: str, names: Sequence[str]) -> None:
