@@ -1,6 +1,7 @@
 """A float model, with everything that it takes to run and to export it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import nn
@@ -11,6 +12,7 @@ from mobileflower.graph.execution import scores_of
 from mobileflower.graph.graph import Graph
 from mobileflower.graph.importers.pytorch.capture import capture
 from mobileflower.model import Ending, Model, Probabilities
+from mobileflower.models.detector import Detector, with_detector
 
 # Larger batches fall out of the processor's caches.
 _BATCH = 8
@@ -28,19 +30,27 @@ class Classifier(Model):
     trained_on: frozenset[str] = frozenset()
     ending: Ending = "softmax"
     assumed: frozenset[str] = frozenset()
+    detector: Detector | None = None
+    """With the open ending, it gives the last logit from the head's features."""
 
     @property
     def network(self) -> nn.Module:
         """Returns all the logits that the ending takes."""
-        return self.module
+        return self._with_detector if self.detector else self.module
+
+    @cached_property
+    def _with_detector(self) -> nn.Module:
+        assert self.detector
+        return with_detector(self.module, self.detector)
 
     def graph(self) -> Graph:
         return capture(self.network, self.preprocessing, self.ending)
 
     def probabilities(self, pixels: Pixels) -> Probabilities:
+        network = self.network
         with torch.inference_mode():
             logits = [
-                self.network(normalised(batch, self.preprocessing))
+                network(normalised(batch, self.preprocessing))
                 for batch in torch.tensor(pixels).split(_BATCH)
             ]
             return scores_of(torch.cat(logits), self.ending).numpy()

@@ -1,10 +1,13 @@
 """The run folder: everything that `export` needs, wherever the folder is moved.
 
-run.json            format version, architecture, labels and preprocessing
-model.safetensors   the weights
-trained_on.txt      digests of the photos that training or selection saw
-calibration/        reduced copies of training photos
-held_out/           reduced copies of photos that training never saw
+run.json              format version, architecture, labels, preprocessing and ending
+model.safetensors     the weights
+detector.safetensors  the layers that say "none of these", if the ending is "open"
+trained_on.txt        marks of the photos that training or selection saw
+calibration/          reduced copies of training photos
+held_out/             reduced copies of photos that training never saw
+
+Version 1 has no ending, and its scores are a softmax's.
 """
 
 from dataclasses import asdict
@@ -21,12 +24,14 @@ from mobileflower.folders import read_versioned, write_json
 from mobileflower.models.architectures.blank import Uninitialised
 from mobileflower.models.architectures.catalogue import build
 from mobileflower.models.classifier import Classifier
+from mobileflower.models.detector import Detector
 
 BUILTIN = Path(__file__).parent.parent / "builtin"
 KIND = "run"
 DESCRIPTION = "run.json"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _WEIGHTS = "model.safetensors"
+_DETECTOR = "detector.safetensors"
 _TRAINED_ON = "trained_on.txt"
 _PHOTO_SETS = ("calibration", "held_out")
 
@@ -42,6 +47,8 @@ def save_run(classifier: Classifier, folder: Path, *, half: bool = False) -> Non
         # BatchNorm's variances can leave float16's range, and vectors take little room.
         tensors = {name: t.to(torch.float16) if t.dim() > 1 else t for name, t in tensors.items()}
     (folder / _WEIGHTS).write_bytes(save(tensors))
+    if classifier.detector:
+        (folder / _DETECTOR).write_bytes(save(classifier.detector.state_dict()))
     (folder / _TRAINED_ON).write_text("".join(f"{d}\n" for d in sorted(classifier.trained_on)))
     kept = [name for name in _PHOTO_SETS if getattr(classifier, name)]
     for name in kept:
@@ -68,13 +75,22 @@ def load_run(folder: Path) -> Classifier:
         with Uninitialised():
             module = build(arch, len(labels), size=preprocessing.size)
         module.load_state_dict(load((folder / _WEIGHTS).read_bytes()))
+        ending, detector = stored.get("ending", "softmax"), None
+        if ending == "open":
+            detector = Detector.loaded(load((folder / _DETECTOR).read_bytes()))
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(
-            f"{folder} is damaged: {_WEIGHTS}, {_TRAINED_ON} or {DESCRIPTION} is missing, cut "
-            "short or from another run. Copy the folder again, or train again."
+            f"{folder} is damaged: {_WEIGHTS} or a file beside it is missing, cut short or from "
+            "another run. Copy the folder again, or train again."
         ) from error
     module.to(memory_format=torch.channels_last)
-    ending = stored.get("ending", "softmax")
     return Classifier(
-        module, arch, labels, preprocessing, trained_on=trained_on, ending=ending, **photos
+        module,
+        arch,
+        labels,
+        preprocessing,
+        trained_on=trained_on,
+        ending=ending,
+        detector=detector,
+        **photos,
     )

@@ -12,6 +12,7 @@ from mobileflower.graph.graph import Graph
 from mobileflower.quantize.observing import Observations, observe, with_headroom
 from mobileflower.quantize.ranges.centring import centre_pixels
 from mobileflower.quantize.ranges.choosing import Ranges, choose_ranges
+from mobileflower.quantize.ranges.detector import unclipped, with_full_doubts
 from mobileflower.quantize.ranges.equalising import equalise
 from mobileflower.quantize.ranges.gate_splitting import split_gates, worthwhile_splits
 from mobileflower.quantize.ranges.legal_scales import legalise
@@ -76,10 +77,12 @@ def prepare(
     headroom = _SYNTHETIC_HEADROOM if synthetic else (_ENOUGH_PHOTOS / len(pixels)) ** 0.04
     if headroom > 1:
         seen = with_headroom(graph, seen, headroom)
+    seen = with_full_doubts(graph, seen)
     splits = worthwhile_splits(graph, seen, effort.budget, effort.payback)
     graph, seen = split_gates(graph, seen, splits)  # Before equalising, which it unblocks.
     graph, seen = equalise(graph, seen)  # Before the ranges, which it changes.
     graph, ranges = centre_pixels(graph, seen, choose_ranges(graph, seen), pixels)
+    ranges = unclipped(graph, seen, ranges)
     steps = [
         "Equalised channels, chose ranges by their error, refitted and rounded the weights, and "
         "corrected biases, all at no cost on the phone."

@@ -75,7 +75,7 @@ def sharing_sets(graph: Graph) -> dict[str, list[Node]]:
     return _components(graph, lambda node: node.op.picks)
 
 
-def _spanning(low: float, high: float) -> Quantization:
+def spanning(low: float, high: float) -> Quantization:
     """The quantization that covers `low` to `high`, and holds zero exactly."""
     low, high = min(low, 0), max(high, 0)
     scale = float(np.float32((high - low) / 255 or 1e-12))
@@ -108,7 +108,7 @@ def _logits_range(graph: Graph, seen: Observations) -> Range:
     low, high = low - 0.05 * (high - low), high + 0.1 * (high - low)
     if graph.ending != "softmax":
         low, high = min(low, -_SURE), max(high, _SURE)
-    chosen = _spanning(low, high)
+    chosen = spanning(low, high)
     return Range(chosen, 2 * chosen.scale**2 / 12)
 
 

@@ -18,6 +18,7 @@ from mobileflower.graph.graph import Graph, Node
 from mobileflower.graph.ops import Quantization
 from mobileflower.quantize.activations import activations_by_output
 from mobileflower.quantize.observing import Observations, Observed
+from mobileflower.quantize.ranges.detector import detector_nodes
 from mobileflower.quantize.weights.refitting import refit
 from mobileflower.quantize.weights.rounding import round_weights, with_integers
 from mobileflower.quantize.weights.stream import advance, first_value, look_up, patches, real
@@ -32,6 +33,8 @@ def fit_weights(graph: Graph, seen: Observations, pixels: Pixels) -> tuple[Graph
     fitted, errors = [], {}
     tables = {name: a for name, a in activations_by_output(graph).items() if a.output.quantization}
     gates = {table.gate for table in tables.values()}
+    # The photos hardly move the detector's total, so they say nothing about its weights.
+    unseen = {node.name for node in detector_nodes(graph)[-1:]}
 
     def step(node: Node, stored: Sequence[torch.Tensor]) -> torch.Tensor:
         if node.name in gates:
@@ -39,13 +42,23 @@ def fit_weights(graph: Graph, seen: Observations, pixels: Pixels) -> tuple[Graph
         if node.name in tables:
             return look_up(graph, tables[node.name], stored[0])
         if isinstance(node.op, ops.Conv) and (incoming := graph[node.inputs[0]].quantization):
-            conv, errors[node.name] = _fit(node, seen[node.name], stored[0], incoming)
+            if node.name in unseen:
+                conv = _nearest(node.op, incoming)
+            else:
+                conv, errors[node.name] = _fit(node, seen[node.name], stored[0], incoming)
             fitted.append(node := replace(node, op=conv))
         return advance(graph, node, stored)
 
     with torch.no_grad():
         output_of(graph, first_value(pixels), step)
     return graph.with_nodes(fitted), errors
+
+
+def _nearest(conv: ops.Conv, incoming: Quantization) -> ops.Conv:
+    scales = conv.weight.abs().amax((1, 2, 3), keepdim=True) / 127
+    return with_integers(
+        conv, (conv.weight / scales).round(), scales.flatten(), conv.bias, incoming
+    )
 
 
 def _fit(
