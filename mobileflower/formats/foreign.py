@@ -1,8 +1,10 @@
 """Anyone else's model file, on its real runtime: what it takes, what it gives and what it says."""
 
 import ast
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -38,13 +40,16 @@ class Network(ABC):
     """The best guess at the rest."""
     _logits: Any = None
     """The tensor that a final softmax or sigmoid reads."""
+    _open = False
 
     def answer(self, pixels: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]:
         """The file's own `[photos, outputs]`, as real numbers."""
-        matrix, offsets = pixel_transform(preprocessing)
+        (matrix, offsets), (height, width, _) = pixel_transform(preprocessing), self.shape
+        row = np.tile(offsets, width)  # Broadcasting three at a time is slow.
 
         def feed(photo: Pixels) -> NDArray[np.float32]:
-            values = (photo.astype(np.float32) @ matrix + offsets)[None]
+            values = photo.reshape(-1, 3).astype(np.float32) @ matrix
+            values = (values.reshape(height, -1) + row).reshape(1, *self.shape)
             return values.transpose(0, 3, 1, 2).copy() if self.channels_first else values
 
         return self._run(pixels, feed).reshape(len(pixels), -1).astype(np.float32)
@@ -66,6 +71,8 @@ class Network(ABC):
                 f"{self.path} is already quantized. Export the float model that it was made from; "
                 "predict, evaluate and bundle take this file as it is."
             )
+        if self._open:
+            raise InputError(f"{self.path} is already exported. Give its run folder.")
         if self.scores == "softmax" and self._logits is None:
             raise InputError(
                 f"{self.path} works out its probabilities without a softmax operator. Save it "
@@ -113,6 +120,12 @@ class Network(ABC):
         adds_up = output.size > 1 and output.min() >= 0 and abs(output.sum() - 1) < 1e-5
         self.outputs = output.size
         self.scores = "softmax" if scores == "logits" and adds_up else scores
+
+    def _take_own(self, facts: str | bytes | None) -> None:
+        """What a float file of our own says about itself."""
+        with suppress(ValueError, KeyError, TypeError):
+            stored = json.loads(facts or "")
+            self.stated["resize"], self._open = stored["resize"], stored.get("ending") == "open"
 
     def _take_ultralytics(self, metadata: Mapping[str, Any]) -> None:
         if metadata.get("author") != "Ultralytics":

@@ -117,3 +117,11 @@ def test_metadata_gives_the_labels_and_the_normalisation(tiny_module, tmp_path):
     windows = described(tiny_module, path, **image).preprocessing
     assert (windows.channels, windows.std) == ("bgr", (1 / 255,) * 3)
     assert described(tiny_module, path).assumed == {"mean", "std", "channels"}
+
+
+def test_weights_in_a_second_file_are_found(tiny_module, tmp_path):
+    model = onnx.load(as_onnx(tiny_module, tmp_path / "whole.onnx"))
+    # PyTorch records source paths, and a user's may hold our name.
+    model.doc_string = "/home/mobileflower/train.py"
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=64)
+    assert_graph_agrees(open_model(tmp_path / "m.onnx"))

@@ -149,7 +149,7 @@ class OnnxNetwork(Network):
         with suppress(KeyError, ValueError):
             if isinstance(labels := json.loads(metadata[LABELS_KEY]), list):
                 self.labels = [str(label) for label in labels]
-            self.stated["resize"] = json.loads(metadata[METADATA_KEY])["resize"]
+        self._take_own(metadata.get(METADATA_KEY))
         self._take_ultralytics(metadata)
 
     def _from_first_layers(self) -> Settings | None:

@@ -15,6 +15,8 @@ from mobileflower.formats.registry import FORMATS
 
 LABELS_KEY, METADATA_KEY = "labels", "mobileflower"
 _FATAL_ONLY = 4
+# That key as protobuf writes it. Another's file may not even load without the data beside it.
+_OWN_MARK = bytes([10, len(METADATA_KEY), *METADATA_KEY.encode(), 18])
 
 # For a program that loaded the library before it imported mobileflower.
 onnxruntime.disable_telemetry_events()
@@ -46,7 +48,7 @@ def run_session(session: Any, pixels: Pixels) -> NDArray[np.float32]:
 class _Model(ExportedModel):
     def __init__(self, path: Path, threads: int | None) -> None:
         self.path, self._content = path, path.read_bytes()
-        if METADATA_KEY.encode() not in self._content:
+        if _OWN_MARK not in self._content:
             raise foreign(path)
         try:
             self._session = start_session(self._content, threads)

@@ -132,8 +132,7 @@ class TfliteNetwork(Network):
                 self.labels = text.rstrip("\r\n").splitlines()
         with suppress(ValueError, AttributeError):
             self._take_ultralytics(json.loads(packed.get("metadata.json", b"{}")))
-        with suppress(ValueError, KeyError):
-            self.stated["resize"] = json.loads(self.file.metadata(OWN_METADATA) or "{}")["resize"]
+        self._take_own(self.file.metadata(OWN_METADATA))
 
     def _from_first_layers(self) -> Settings | None:
         readers = defaultdict(list)

@@ -7,6 +7,7 @@ A Keras file can name Python modules and hold Python bytecode, which Keras would
 So the file's description is read as plain JSON first, and may name only Keras's own layers.
 """
 
+import builtins
 import json
 import os
 import re
@@ -57,7 +58,8 @@ def _refuse_code(description: dict[str, Any]) -> None:
         kind, config, module = entry.get("class_name"), entry.get("config"), entry.get("module")
         if kind in ("Lambda", "__lambda__") or entry.get("function_type") == "lambda":
             raise Refused(f"has a Lambda layer, whose Python code is never run here. {_AS_TFLITE}")
-        named = kind == "function" and module == "builtins" and isinstance(config, str)
+        # Keras files its own activations under "builtins".
+        named = kind == "function" and module == "builtins" and str(config) not in vars(builtins)
         foreign = module and not named and not _OWN_MODULE.fullmatch(str(module))
         if kind in ("TFOpLambda", "SlicingOpLambda") and isinstance(config, dict):
             module = config.get("function")

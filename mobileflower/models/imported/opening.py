@@ -46,7 +46,11 @@ def open_imported(
     overrides = preprocessing_overrides(options)
     size = (overrides["size"], overrides["width"]) if "size" in overrides else None
     file = converted(path, size) if is_tensorflow_model(path) else path
-    network = open_foreign(file, size)
+    try:
+        network = open_foreign(file, size)
+    except InputError as error:
+        # Users know a converted file by the name of its source.
+        raise InputError(str(error).replace(str(file), str(path))) from error
     network.path = path
     if exporting:
         network.refuse_unless_float()
@@ -78,7 +82,10 @@ def _beside(path: Path, network: Network) -> list[str]:
     folder = path.absolute().parent
     file = (folder.parent if path.name == "saved_model.pb" else folder) / "labels.txt"
     with suppress(InputError):
-        if len(labels := read_labels(file)) in (network.outputs, max(network.outputs, 2)):
+        if len(labels := read_labels(file, number_repeats=True)) in (
+            network.outputs,
+            max(network.outputs, 2),
+        ):
             progress.note(f"Taking the labels from {file}.")
             return list(labels.values())
     return []
