@@ -41,6 +41,7 @@ def contents(data):
         "\ufeffsep=;\r\nLabel;ID;Note\r\nrose;7;a\r\ndaisy ;8;b\r\nrose;e\u0301 9;c\r\n",
         ",path,label\n7,C:\\images\\007.jpg,rose\n8,/x/8.jpg,daisy\n9,./images/é 9.png,rose\n",
         "filename, daisy, rose, lily, Unlabeled\n007.jpg, 0, 1, 0, 0\n8.JPG, 1, 0\né 9.png,,TRUE",
+        "file,daisy,rose,remarks\n007,0E+00,1E+00,x\n8,1E+00,0E+00,y\né 9,0,1,\n",
         "id,class_id,class_name\n007,1,rose\n8,0,daisy\né 9,1.0,rose\n",
     ],
 )
@@ -103,7 +104,10 @@ def test_other_tables_leave_a_flat_folder_unlabelled(tmp_path):
         (PHOTOS, "file,label\n" + ROWS + "007.jpg,daisy", "one class"),
         (PHOTOS, "file,a,b\n007.jpg,1,1\n8.JPG,0,1", "both a and b"),
         (PHOTOS, "file,colour,kind\n007.jpg,red,a\n8.JPG,red,b", "among colour, kind"),
-        (PHOTOS, "file,label\n007.jpg,Rose\n8.JPG,rose", "both Rose and rose"),
+        (PHOTOS, "file,label\n007.jpg,Rose\n8.JPG,rose", "both 'Rose' and 'rose'"),
+        (PHOTOS, "file,label\n007,0\n8,1\né 9,#REF!", "'#REF!' among its class numbers"),
+        (PHOTOS, "file,a,b\n007,0,1\n8,1,0\né 9,?,1", "'\\?' under a for 'é 9'"),
+        (PHOTOS, "file,kind,dark,wet\n007,a,0,1\n8,b,0,0\né 9,a,1,0", "among kind, dark, wet"),
         (PHOTOS, ("file,label\n" + ROWS).encode("cp1252"), "UTF-8"),
         (PHOTOS, "file,label,split\n007.jpg,a,train\n8.JPG,b,test", "training photos lack"),
         (["images/x.jpg", "masks/x.png"], "id,label\nx,a", "could be images/x.jpg or masks/x.png"),
@@ -113,6 +117,12 @@ def test_other_tables_leave_a_flat_folder_unlabelled(tmp_path):
 def test_an_unclear_table_is_refused_with_its_cause(tmp_path, photos, table, phrase):
     with pytest.raises(InputError, match=phrase):
         open_dataset(written(tmp_path, photos, train=table))
+
+
+def test_calibration_passes_over_a_table_that_gives_several_classes(tmp_path):
+    written(tmp_path, PHOTOS, _classes="file,a,b\n007.jpg,1,1\n8.JPG,0,1")
+    dataset = open_dataset(tmp_path, labels_optional=True)
+    assert (dataset.classes, len(dataset.everything)) == ((), 3)
 
 
 @given(

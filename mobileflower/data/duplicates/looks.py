@@ -24,7 +24,7 @@ _WINDOW = 0.9
 
 _SIGNS = _FREQUENCIES**2
 # Either photo may be the one with a border cut off.
-_ZOOMS = (1, 1.08, 0.93, 1.17)
+_ZOOMS = (1, 1.08, 0.93)
 # Copies agree by about 0.98, and two shots of one object from one place by up to about 0.8.
 _SAME = 0.85
 _MOST_SIGNS_APART = 36

@@ -11,6 +11,7 @@ from typing import Any
 
 from mobileflower.data.labels.text import (
     TABLE_SUFFIXES,
+    Column,
     Rows,
     Unclear,
     columns_of,
@@ -43,7 +44,6 @@ _WRAPPING_KEYS = (
 _YAML_LINE = re.compile(rf"---$|- |({'|'.join(_WRAPPING_KEYS)}|nc):(\s|$)")
 
 type Numbered = list[tuple[int, str]]
-type Column = tuple[str, list[str]]
 
 
 def read_labels(path: Path, *, number_repeats: bool = False) -> dict[int, str]:
@@ -226,11 +226,12 @@ def _under_headings(rows: Rows) -> tuple[list[str], Rows]:
 
 def _from_columns(columns: list[Column]) -> Numbered:
     filled = [column for column in columns if any(column[1])]
-    if any(_NAME_HEADING.fullmatch(heading) for heading, _ in columns) and not any(
-        _NAME_HEADING.fullmatch(heading) for heading, _ in filled
-    ):
+    headed = [column for column in columns if _NAME_HEADING.fullmatch(column[0])]
+    if headed and not any(any(cells) for _, cells in headed):
         raise Unclear("has an empty column of names. Fill it in")
     names = _names(filled)
+    if _NUMBER_HEADING.fullmatch(names[0]) and numbers_in(names[1:]):
+        raise Unclear("has class numbers but no names. Add a column headed name")
     others = [column for column in filled if column[1] is not names]
     numbering = [column for column in others if _NUMBER_HEADING.fullmatch(column[0])]
     if gaps := [h for h, cells in numbering if "" in cells and numbers_in(filter(None, cells))]:

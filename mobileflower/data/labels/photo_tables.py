@@ -1,25 +1,33 @@
 """One table that gives photos their classes: Kaggle's `train.csv`, Roboflow's `_classes.csv`."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from mobileflower.data.labels.files import clean_label
-from mobileflower.data.labels.text import PHOTO_HEADING, Rows, Unclear, columns_of, numbers_in
+from mobileflower.data.labels.text import (
+    PHOTO_HEADING,
+    Column,
+    Rows,
+    Unclear,
+    columns_of,
+    number_in,
+    numbers_in,
+)
 
 _LABEL_HEADING = re.compile(
     r"(label|class|category|target|species|breed|diagnosis)(s|es)?([ _-]?(id|idx|index|name))?",
     re.IGNORECASE,
 )
 _SPLIT_HEADING = re.compile(r"split|subset|(data[ _-]?)?set|partition", re.IGNORECASE)
-_FLAG = re.compile(r"(?P<on>1([.,]0+)?|true)|0([.,]0+)?|false|", re.IGNORECASE)
+_FLAG_WORDS = {"": 0, "false": 0, "true": 1}
 _NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
 # Roboflow's column for the photos that nobody has labelled.
 _UNLABELLED = ("unlabeled", "unlabelled")
 _MOST_TITLE_ROWS = 20
-
-type Column = tuple[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class PhotoTable:
     @property
     def headed(self) -> bool:
         """Whether the table itself says which of its columns are labels."""
-        return bool(self._headed_columns() or self._flag_columns())
+        return bool(self._headed_columns() or self._flag_columns)
 
     @property
     def headings(self) -> str:
@@ -41,7 +49,7 @@ class PhotoTable:
     def labels(self) -> tuple[list[str], dict[str, str]]:
         """Each row's class, or "" for none, and the names of the classes if they are numbers."""
         columns = self._headed_columns()
-        if not columns and (flags := self._flag_columns()):
+        if not columns and (flags := self._flag_columns):
             return [self._flagged(row, flags) for row in range(len(self.ids))], {}
         columns = columns or self.others
         readings = [_classes(cells) for _, cells in columns]
@@ -62,13 +70,27 @@ class PhotoTable:
     def _headed_columns(self) -> list[Column]:
         return [column for column in self.others if _LABEL_HEADING.fullmatch(column[0])]
 
+    @cached_property
     def _flag_columns(self) -> list[Column]:
         """A column for each class, with a 1 in the rows of its photos."""
-        flags = all(name and all(map(_FLAG.fullmatch, set(cells))) for name, cells in self.others)
-        return self.others if flags and len(self.others) > 1 else []
+
+        def mostly_flags(cells: list[str]) -> bool:
+            flags = [_flag(cell) for cell in cells if cell]
+            return 2 * flags.count(None) < len(flags)
+
+        flags = [(name, cells) for name, cells in self.others if name and mostly_flags(cells)]
+        if len(flags) < len(self.others):
+            # Beside other columns they may be facts such as "blurred", unless each row has one.
+            rows = zip(*(cells for _, cells in flags), strict=True)
+            if 10 * sum(list(map(_flag, row)).count(1) != 1 for row in rows) > len(self.ids):
+                return []
+        return flags if len(flags) > 1 else []
 
     def _flagged(self, row: int, flags: list[Column]) -> str:
-        on = [name for name, cells in flags if cells[row][:1] in ("1", "t", "T")]
+        for name, cells in flags:
+            if _flag(cells[row]) is None:
+                raise Unclear(f"has {cells[row]!r} under {name} for {self.ids[row]!r}. Put 0 or 1")
+        on = [name for name, cells in flags if _flag(cells[row])]
         if len(on) > 1:
             raise Unclear(
                 f"puts {self.ids[row]} in both {on[0]} and {on[1]}. Give each photo one class"
@@ -115,9 +137,30 @@ def _is_row_number(heading: str, cells: list[str]) -> bool:
     return unnamed and len(set(numbers_in(cells))) == len(cells)
 
 
+@lru_cache(maxsize=64)
+def _flag(cell: str) -> int | None:
+    value = _FLAG_WORDS.get(cell.lower(), number_in(cell))
+    return value if value in (0, 1) else None
+
+
 def _classes(cells: list[str]) -> list[str]:
     cleaned = {cell: "" if cell.lower() in _NO_LABEL else clean_label(cell) for cell in set(cells)}
     named = [cell for cell in cleaned if cleaned[cell]]
     if numbers := numbers_in(named):
         cleaned |= dict(zip(named, map(str, numbers), strict=True))
+    elif len(named) > 1:
+        _refuse_slips(Counter(cleaned[cell] for cell in cells if cleaned[cell]))
     return [cleaned[cell] for cell in cells]
+
+
+def _refuse_slips(counts: Counter[str]) -> None:
+    """A slip of the keyboard or of a formula mustn't become one more class."""
+    worded = [name for name in counts if number_in(name) is None]
+    if len(worded) == 1 and counts[worded[0]] == 1 and counts.total() > 2:
+        raise Unclear(f"has {worded[0]!r} among its class numbers. Correct that row")
+    spellings: dict[str, str] = {}
+    for name in worded:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        # Single letters may well be classes in both cases.
+        if len(plain) > 1 and (other := spellings.setdefault(plain, name)) != name:
+            raise Unclear(f"has both {other!r} and {name!r}. Spell each class one way")

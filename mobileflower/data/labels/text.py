@@ -15,10 +15,11 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 PHOTO_HEADING = re.compile(
     r"((image|img|file|photo)[ _-]?)?(id|name|path)s?|image|img|file|photo", re.IGNORECASE
 )
-_NUMBER = re.compile(r"(\d{1,9})(?:[.,]0+)?")
+_NUMBER = re.compile(r"\d{1,9}([.,]\d+)?([eE]\+\d{1,2})?")
 _ROWS_SAMPLED = 200
 
 type Rows = list[list[str]]
+type Column = tuple[str, list[str]]
 
 
 class Unclear(Exception):
@@ -64,7 +65,7 @@ def rows_of(text: str) -> Rows:
     return list(rows_by(best))
 
 
-def columns_of(headings: list[str], rows: Rows) -> list[tuple[str, list[str]]]:
+def columns_of(headings: list[str], rows: Rows) -> list[Column]:
     """Each column's heading and cells, with those that a short row lacks left empty."""
     return [
         ("".join(headings[at : at + 1]), [row[at] if at < len(row) else "" for row in rows])
@@ -73,9 +74,10 @@ def columns_of(headings: list[str], rows: Rows) -> list[tuple[str, list[str]]]:
 
 
 def number_in(value: object) -> int | None:
-    """A spreadsheet may write 3 as 3.0 or 3,00."""
+    """A spreadsheet may write 3 as 3.0, 3,00 or 3E+00."""
     match = _NUMBER.fullmatch(str(value).strip())
-    return int(match[1]) if match else None
+    number = float(match[0].replace(",", ".")) if match else None
+    return int(number) if number is not None and number.is_integer() else None
 
 
 def numbers_in(values: Iterable[object]) -> list[int]:

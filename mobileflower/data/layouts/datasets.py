@@ -63,10 +63,16 @@ class Dataset:
         return usable.get("test") or usable.get("val") or self.everything
 
 
-def open_dataset(data: str | Path, labels: str | Path | Sequence[str] | None = None) -> Dataset:
+def open_dataset(
+    data: str | Path,
+    labels: str | Path | Sequence[str] | None = None,
+    *,
+    labels_optional: bool = False,
+) -> Dataset:
     """Open a folder, archive, table, TFRecord file or public set. A path that exists wins.
 
     `labels` is what the user gave as the model's labels, which may name numbered class folders.
+    With `labels_optional`, as for calibration, a table that can't be used is passed over.
     """
     path = Path(data).expanduser()
     if data == "" or not path.exists():
@@ -85,7 +91,7 @@ def open_dataset(data: str | Path, labels: str | Path | Sequence[str] | None = N
             classes=named_by_labels(photos.classes, labels),
             description=name if split == "all" else f"{name}, {split} split",
         )
-        for split, photos in _read(source, notes).items()
+        for split, photos in _read(source, notes, labels_optional).items()
         if photos
     }
     for note in notes:
@@ -95,7 +101,7 @@ def open_dataset(data: str | Path, labels: str | Path | Sequence[str] | None = N
     return Dataset(name, max((photos.classes for photos in splits.values()), key=len), splits)
 
 
-def _read(path: Path, notes: list[str]) -> dict[str, PhotoSet]:
+def _read(path: Path, notes: list[str], labels_optional: bool) -> dict[str, PhotoSet]:
     """A layout is tried before it is chosen, so `notes` gathers what is said once one is."""
     if not path.is_dir():
         return _read_file(path, notes)
@@ -105,16 +111,29 @@ def _read(path: Path, notes: list[str]) -> dict[str, PhotoSet]:
     if top.records:
         return read_record_sets(_split_records(top))
     home = next((folder for folder in wrappers if folder.tables), top)
-    if tables := tables_in(home):
-        classes = _classes_if_any(lambda: _by_folders(top, []))
-        names = set(classes.values())
-        portions = len({re.sub(r"\d+", "", name) for name in names}) == 1
-        sure = len(names) > 1 and portions and all(map(_PORTION.fullmatch, names))
-        if sure or len(names) < 2 or any(is_filler(name.lower()) for name in names):
-            return read_tables(home, tables, notes, sure=sure) or _by_folders(top, notes)
-        listed = _classes_if_any(lambda: read_tables(home, tables, [], sure=False))
-        _refuse_disagreement(classes, listed, tables[0])
-    return _by_folders(top, notes)
+    try:
+        sets = _by_tables(home, top, notes)
+    except InputError as error:
+        if not labels_optional:
+            raise
+        notes.append(f"Reading the photos without their table. {error}")
+        sets = {}
+    return sets or _by_folders(top, notes)
+
+
+def _by_tables(home: Listing, top: Listing, notes: list[str]) -> dict[str, PhotoSet]:
+    """Nothing if no table under `home` labels the photos, or if the folders in `top` do."""
+    if not (tables := tables_in(home)):
+        return {}
+    classes = _classes_if_any(lambda: _by_folders(top, []))
+    names = set(classes.values())
+    alike = len({re.sub(r"\d+", "", name) for name in names}) == 1
+    portions = len(names) > 1 and alike and all(map(_PORTION.fullmatch, names))
+    if portions or len(names) < 2 or any(is_filler(name.lower()) for name in names):
+        return read_tables(home, tables, notes, sure=portions)
+    listed = _classes_if_any(lambda: read_tables(home, tables, [], sure=False))
+    _refuse_disagreement(classes, listed, tables[0])
+    return {}
 
 
 def _read_file(path: Path, notes: list[str]) -> dict[str, PhotoSet]:

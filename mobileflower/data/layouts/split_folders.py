@@ -14,6 +14,8 @@ from mobileflower.data.photos.listing import Listing, list_folder
 from mobileflower.errors import InputError
 
 _DEEPEST_DOUBLING = 3
+# Among more folders than this, names such as "bullet train" are classes.
+_MOST_BESIDE_SPLITS = 3
 
 
 def split_folders(top: Listing, notes: list[str]) -> dict[str, Listing]:
@@ -21,7 +23,7 @@ def split_folders(top: Listing, notes: list[str]) -> dict[str, Listing]:
     told = {name: found for name in top.folders if (found := split_name(name))}
     inside = {name: _undoubled(list_folder(top.path / name)) for name in told}
     others = [name for name in top.folders if name not in told]
-    chosen = _agreeing(told, inside, alone=not others)
+    chosen = _agreeing(told, inside, len(others))
     if not chosen:
         _refuse_strays(top, told, inside)
         return {"all": top}
@@ -36,18 +38,20 @@ def split_folders(top: Listing, notes: list[str]) -> dict[str, Listing]:
     return {split: inside[found[split]] for split in SPLITS if split in found}
 
 
-def _agreeing(told: dict[str, SplitName], inside: dict[str, Listing], alone: bool) -> list[str]:
+def _agreeing(told: dict[str, SplitName], inside: dict[str, Listing], others: int) -> list[str]:
     """The folders that are splits. A "steam train" beside a "test tube" is none."""
     families = defaultdict(list)
     for name, found in told.items():
         families[found.rest].append(name)
     plain = families.get((), [])
     structured = [name for name in told if _holds_classes(inside[name])]
-    if plain and (set(plain) & set(structured) or (alone and len(plain) == len(told))):
+    if plain and (set(plain) & set(structured) or (not others and len(plain) == len(told))):
         covered = {told[name].split for name in plain}
         return plain + [name for name in structured if told[name].split not in covered]
     if len({told[name].split for name in plain}) > 1:
         return plain
+    if others > _MOST_BESIDE_SPLITS:
+        return []
     paired = [names for names in families.values() if len({told[n].split for n in names}) > 1]
     if len(paired) > 1:
         return list(told)
@@ -84,9 +88,8 @@ def _undoubled(folder: Listing) -> Listing:
             break
         name, inner = folder.folders[0], list_folder(folder.path / folder.folders[0])
         told, words = split_name(name), words_of(name)
-        # In the test split, a lone `train` or `images` of photos may be that class.
         repeats = name == folder.path.name or (told and told.split == split and not told.rest)
-        wraps = len(inner.folders) > 1 and not inner.photos and (split == "train" or bool(words))
+        wraps = len(inner.folders) > 1 and not inner.photos
         if not (repeats or wraps or (words and all(map(is_filler, words)))):
             break
         folder = inner

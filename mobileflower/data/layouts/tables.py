@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import takewhile
@@ -95,6 +95,8 @@ def read_tables(
         with reading(path, MAX_TABLE_MEGABYTES) as text:
             table = photo_table(rows_of(text), finder.has)
             if table is None or not table.others:
+                if split == "train":
+                    notes.append(f"{path} gives no labels: no row has both a photo and a class.")
                 continue
             if split in ("val", "test") and headings and not table.headed:
                 if table.headings != headings:  # Such as a test.csv of IDs and sizes.
@@ -180,16 +182,9 @@ def _sets(
 
 
 def _class_keys(top: Listing, rows: list[_Row]) -> tuple[str, ...]:
-    counts = Counter(row.key for row in rows)
-    check_class_count(len(counts), top.path)
-    spellings: dict[str, str] = {}
-    for key in counts:
-        # Single letters may well be classes in both cases.
-        if len(key) > 1 and (other := spellings.setdefault(key.casefold(), key)) != key:
-            raise InputError(
-                f"The table in {top.path} has both {other} and {key}. Spell each class one way."
-            )
-    return tuple(sorted(counts, key=int) if all(map(str.isdecimal, counts)) else sorted(counts))
+    keys = {row.key for row in rows}
+    check_class_count(len(keys), top.path)
+    return tuple(sorted(keys, key=int) if all(map(str.isdecimal, keys)) else sorted(keys))
 
 
 def _table_split(path: Path, top: Listing) -> str | None:

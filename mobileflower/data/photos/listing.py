@@ -51,7 +51,8 @@ def list_folder(path: Path) -> Listing:
             elif name.lower().endswith(TABLE_SUFFIXES):
                 listing.tables.append(name)
     except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}. Check the path.") from error
+        where = error.filename or path
+        raise InputError(f"Can't read {where}: {error.strerror}. Check the path.") from error
     return listing
 
 
