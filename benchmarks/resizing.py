@@ -1,60 +1,120 @@
-"""What the way that an app scales its photos costs an exported model.
+"""The app's resize: its time beside an earlier release's, and the answers that it changes.
 
-    python benchmarks/resizing.py MODEL_FILE RUN DATA
+    python benchmarks/resizing.py speed
+    python benchmarks/resizing.py full|large|yuv DATA MODEL_FILE... [--photos N]
 
-It scores the photos of DATA that RUN never trained on, at their stored size.
+The photos go to the app at their full size, as simulated 12-megapixel ones, or as 640x480 YUV
+frames. The models must never have trained on them. It needs a JDK and this repository's history.
 """
 
 import argparse
-from collections import Counter
+import struct
+import subprocess
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from mobileflower.data.labels.matching import relabelled
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import open_photo
+from mobileflower.data.splits import balanced_sample
 from mobileflower.formats.registry import open_exported
-from mobileflower.models.runs import load_run
 
+ROOT = Path(__file__).parent.parent
+FIRST_RELEASE = "0df3d42"
+LARGE = (4032, 3024)
 # Each doubling of a natural photo's resolution adds about as much detail as the last one did. A
-# 12-megapixel photo is between three and four doublings above a 256-pixel one.
-DOUBLINGS, SENSOR_NOISE = 3.5, 3
+# 12-megapixel photo is about three doublings above these photos.
+DOUBLINGS, SENSOR_NOISE = 3, 3
 
 
-def views(image: Image.Image, size: int, random: np.random.Generator) -> dict[str, np.ndarray]:
-    def scaled(source: Image.Image, method: Image.Resampling) -> np.ndarray:
-        return np.asarray(source.resize((size, size), method), np.float32)
+def compiled(folder: Path) -> list[str | Path]:
+    """The command that runs `app/Resizing.java`."""
+    for name in ("PixelSource", "PixelResizer", "FrameSource"):
+        path = f"android_assets/java/{name}.java.jinja"
+        texts = {"current": (ROOT / path).read_text("utf-8")}
+        if name != "FrameSource":
+            show = ["git", "-C", ROOT, "show", f"{FIRST_RELEASE}:{path}"]
+            texts["earlier"] = subprocess.check_output(show, text=True)
+        for package, text in texts.items():
+            (folder / package).mkdir(exist_ok=True)
+            (folder / package / f"{name}.java").write_text(text.replace("{{ package }}", package))
+    sources = [*folder.rglob("*.java"), ROOT / "benchmarks/app/Resizing.java"]
+    subprocess.run(["javac", "-d", folder, *sources], check=True)
+    return ["java", "-XX:+UseSerialGC", "-cp", folder, "Resizing"]
 
-    nearest = scaled(image, Image.Resampling.NEAREST)
-    halved = image.reduce(2).resize(image.size, Image.Resampling.BICUBIC)
-    finest = nearest - scaled(halved, Image.Resampling.NEAREST)
-    lost_detail = finest * random.normal(0, DOUBLINGS**0.5, (size, size, 1))
-    noise = random.normal(0, SENSOR_NOISE, nearest.shape)
-    return {
-        "antialiased": scaled(image, Image.Resampling.BILINEAR),
-        "nearest neighbour": nearest,
-        "nearest neighbour, simulated 12 megapixels": nearest + lost_detail + noise,
+
+@cache
+def grain() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(LARGE[::-1], np.float32)
+
+
+def twelve_megapixels(image: Image.Image) -> Image.Image:
+    """The photo enlarged, with detail in single pixels wherever it had fine detail of its own."""
+    grey = image.convert("L")
+    halved = grey.reduce(2).resize(grey.size, Image.Resampling.BICUBIC)
+    finest = np.asarray(grey, np.float32) - np.asarray(halved)
+    spread = np.sqrt(DOUBLINGS * finest**2 + SENSOR_NOISE**2)
+    detail = np.asarray(Image.fromarray(spread).resize(LARGE, Image.Resampling.NEAREST)) * grain()
+    detail += 128.5
+    added = Image.fromarray(detail).convert("L").convert("RGB")
+    return ImageChops.add(image.resize(LARGE, Image.Resampling.BILINEAR), added, offset=-128)
+
+
+def case(kind: str, image: Image.Image) -> tuple[Image.Image, bytes]:
+    """One way that a photo reaches the app: the image, and what `Resizing.java` reads."""
+    if kind == "yuv":
+        frame = image.resize((640, 480), Image.Resampling.LANCZOS)
+        luma, *chroma = frame.convert("YCbCr").split()
+        planes = luma.tobytes() + b"".join(plane.reduce(2).tobytes() for plane in chroma)
+        return frame, struct.pack(">?ii", True, *frame.size) + planes
+    if kind == "large":
+        image = twelve_megapixels(image)
+    return image, struct.pack(">?ii", False, *image.size) + image.tobytes("raw", "BGRX")
+
+
+def answers(java: list[str | Path], kind: str, data: Path, files: list[Path], count: int) -> None:
+    models = [open_exported(file, threads=1) for file in files]
+    [((height, width), resize, labels)] = {
+        (model.preprocessing.shape, model.preprocessing.resize, model.labels) for model in models
     }
+    photos = balanced_sample(relabelled(open_dataset(data).everything, labels), count).photos
+    command = [*java, str(width), str(height), str(resize == "crop")]
+    given, errors = [], []
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as app:
+        for photo in photos:
+            image, message = case(kind, open_photo(photo))
+            app.stdin.write(message)
+            app.stdin.flush()
+            expected = models[0].preprocessing.fit(image)
+            resized = np.frombuffer(app.stdout.read(expected.size), np.uint8)
+            both = np.stack([expected, resized.reshape(expected.shape)])
+            errors.append(np.abs(both[0].astype(int) - both[1]).mean())
+            given.append([model.probabilities(both).argmax(1) for model in models])
+    truth = np.array([photo.label for photo in photos])
+    print(f"{kind}: {len(truth):,} photos, whose pixels differ by {np.mean(errors):.2f} levels")
+    for file, (python, in_app) in zip(files, np.transpose(given, (1, 2, 0)), strict=True):
+        print(
+            f"{file}: top-1 {np.mean(python == truth):.2%} in Python and "
+            f"{np.mean(in_app == truth):.2%} in the app; {np.sum(python != in_app)} answers change"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("model", "run", "data"):
-        parser.add_argument(name, type=Path)
+    parser.add_argument("measure", choices=["speed", "full", "large", "yuv"])
+    parser.add_argument("paths", type=Path, nargs="*")
+    parser.add_argument("--photos", type=int, default=1000)
     given = parser.parse_args()
-    model, seen = open_exported(given.model), load_run(given.run).trained_on
-    everything = relabelled(open_dataset(given.data).everything, model.labels)
-    photos = [photo for photo in everything.photos if photo.digest() not in seen]
-    right, random = Counter(), np.random.default_rng(0)
-    for photo in photos:
-        made = views(open_photo(photo), model.preprocessing.size, random)
-        pixels = np.stack(list(made.values())).round().clip(0, 255).astype(np.uint8)
-        for name, answer in zip(made, model.probabilities(pixels).argmax(1), strict=True):
-            right[name] += answer == photo.label
-    for name, count in right.items():
-        print(f"{name}: {count / len(photos):.2%} of {len(photos):,} photos")
+    with tempfile.TemporaryDirectory() as scratch:
+        java = compiled(Path(scratch))
+        if given.measure == "speed":
+            subprocess.run(java, check=True)
+        else:
+            answers(java, given.measure, given.paths[0], given.paths[1:], given.photos)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def write_model(
     output="float32",
     subgraphs=1,
     custom=None,
-    version=0,
+    listed=None,
     metadata=True,
     identifier=b"M001",
     name="image",
@@ -64,14 +64,17 @@ def write_model(
     labels=3,
     packing=zipfile.ZIP_STORED,
 ):
-    """A model whose scores are the means of the input's channels."""
+    """A model whose scores are the means of the input's channels.
+
+    `listed` is an operator and a version that it asks the runtime for, but doesn't use.
+    """
     file = Flatbuffer()
     source = last = file.tensor("image", shape, dtype, None if dtype == "float32" else 1)
     if dtype != "float32":
         last = file.operator("DEQUANTIZE", [last], file.tensor("real", shape, "float32"))
     axes = file.constant("axes", np.int32([2, 3] if shape[1] == 3 else [1, 2]))
     means = file.tensor("means", [1, scores[-1]], "float32")
-    file.operator("MEAN", [last, axes], means, schema.ReducerOptionsT(), version)
+    file.operator("MEAN", [last, axes], means, schema.ReducerOptionsT())
     last = file.tensor("scores", scores, "float32")
     file.operator("RESHAPE", [means, file.constant("shape", np.int32(scores))], last)
     if output != "float32":
@@ -81,6 +84,9 @@ def write_model(
     if custom:
         code = schema.BuiltinOperator.CUSTOM
         file.model.operatorCodes[-1] = schema.OperatorCodeT(code, custom, 1, code)
+    if listed:
+        code = getattr(schema.BuiltinOperator, listed[0])
+        file.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), None, listed[1], code))
     if metadata:
         step = {"options_type": "Normalisation", "options": {"mean": mean, "std": std}}
         content = {"properties_type": "Image", "properties": {"colours": "Rgb"}}

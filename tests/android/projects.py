@@ -4,6 +4,16 @@ from mobileflower.android.bundle.generated import stamped
 
 SETTINGS = {"settings.gradle": "include ':app'\n"}
 
+MANIFEST = """\
+<manifest xmlns:android="http://schemas.android.com/apk/res/android">
+    <!--
+    </application>
+    -->
+    <application android:label="Garden">
+    </application>
+</manifest>
+"""
+
 KOTLIN_CATALOGUE = {
     "settings.gradle.kts": 'include(":app", ":core", ":watch")\n',
     "build.gradle.kts": "plugins {\n    alias(libs.plugins.android.application) apply false\n}\n",
@@ -17,7 +27,7 @@ core-ktx = { group = "androidx.core", name = "core-ktx", version = "1.13.1" }
 
 [plugins]
 android-application = { id = "com.android.application", version.ref = "agp" }
-kotlin = "org.jetbrains.kotlin.android:2.1.0"
+kotlin = "org.jetbrains.kotlin.android:2.3.0"
 """,
     "app/build.gradle.kts": """\
 plugins {
@@ -169,6 +179,20 @@ dependencies {{
 }}
 """
     return {**SETTINGS, "app/build.gradle": script}
+
+
+SUPPORT_APP = {
+    **groovy(
+        dependencies="implementation 'org.tensorflow:tensorflow-lite-support:0.4.4'\n"
+        "    implementation 'org.tensorflow:tensorflow-lite-gpu:2.14.0'"
+    ),
+    "app/src/main/java/Mine.java": """\
+class Mine {
+    org.tensorflow.lite.support.image.TensorImage image;
+    org.tensorflow.lite.gpu.GpuDelegate delegate;
+}
+""",
+}
 
 
 def write(root, files):

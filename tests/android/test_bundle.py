@@ -4,12 +4,15 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
 
 import mobileflower
+from mobileflower.formats.tflite.facts import read_facts
 from tests.android import projects
+from tests.android.foreign_models import write_model
 from tests.android.projects import snapshot
 from tests.support import assert_one_line_error, cli
 
@@ -77,16 +80,24 @@ def test_photos_go_only_into_the_test_and_carry_no_metadata(app, export_folder):
 
 def test_only_thin_files_know_android(app, export_folder):
     mobileflower.bundle(export_folder, app)
-    for name in ("PixelSource", "PixelResizer", "PixelClassifier", "Prediction", "Engine"):
+    for name in (
+        "PixelSource",
+        "FrameSource",
+        "PixelResizer",
+        "PixelClassifier",
+        "Prediction",
+        "Engine",
+    ):
         assert "android." not in next((app / CODE).glob(f"{name}.*")).read_text()
 
 
 def test_a_new_export_replaces_the_model_and_keeps_edits(app, export_folder, odd_export):
     mobileflower.bundle(export_folder, app)
     [labels] = (app / ASSETS).rglob("labels-*.txt")
-    edited = [app / CODE / "ModelClassifier.kt", app / CODE / "PixelResizer.java", labels]
+    edited = [app / CODE / "ModelClassifier.kt", app / CODE / "PixelResizer.java"]
     mine = {path: append(path, "// mine\n") for path in (*edited, app / "app/build.gradle.kts")}
-    mine[labels.with_name("notes.txt")] = b"mine"
+    labels.write_bytes(b"a\nb\nc\n")
+    mine |= {labels: b"a\nb\nc\n", labels.with_name("notes.txt"): b"mine"}
     labels.with_name("notes.txt").write_bytes(b"mine")
     assert mobileflower.bundle(export_folder, app).steps == []
     earlier = [*app.rglob("*.tflite"), *app.rglob("*.png")]
@@ -182,6 +193,89 @@ def test_bad_input_gets_one_line(app, export_folder, options, phrase):
     before = snapshot(app)
     assert_one_line_error(cli("bundle", export_folder, "--app", app, *options), 2, phrase)
     assert snapshot(app) == before
+
+
+def test_the_verdict_is_stated_and_a_swapped_file_is_refused(
+    app, export_folder, odd_export, tmp_path
+):
+    report = json.loads((export_folder / "report.json").read_bytes())
+    assert report["summary"] in " ".join(cli("bundle", export_folder, "--app", app).stdout.split())
+    assert mobileflower.bundle(export_folder, app).verdict == report["verdict"]
+    swapped, before = shutil.copytree(export_folder, tmp_path / "swapped"), snapshot(app)
+    shutil.copy(odd_export / "model.tflite", swapped)
+    for out in (swapped, swapped / "model.tflite"):
+        assert_one_line_error(cli("bundle", out, "--app", app), 2, "isn't the file")
+    assert snapshot(app) == before
+
+
+def test_edited_labels_are_counted_and_a_miscount_is_refused(app, export_folder):
+    mobileflower.bundle(export_folder, app)
+    [labels] = (app / ASSETS).rglob("labels-*.txt")
+    labels.write_bytes("\ufeffbuttercup\r\nKornblume\r\nMohn\r\n\r\n".encode())
+    [note] = mobileflower.bundle(export_folder, app).notes
+    assert note.startswith("2 of the 3 labels are edited")
+    labels.write_bytes(b"one\ntwo\n")
+    assert_one_line_error(cli("bundle", export_folder, "--app", app), 2, "2 lines for 3 classes")
+
+
+def test_replacing_a_model_says_how_its_labels_change(app, export_folder, tmp_path):
+    mobileflower.bundle(export_folder, app)
+    file = write_model(tmp_path / "theirs.tflite", shape=(1, 16, 16, 3), metadata=False)
+    [note] = mobileflower.bundle(file, app, labels=["poppy", "cornflower", "rose"]).notes
+    assert note.endswith("1 added (rose), 1 removed (buttercup), 1 at a new index (poppy).")
+
+
+@pytest.mark.parametrize(
+    "traits",
+    [{"dtype": "float32"}, {"output": "uint8"}, {"dtype": "int8", "output": "int8"}],
+)
+def test_anyones_tflite_goes_in_as_bytes_in_and_floats_out(app, tmp_path, traits):
+    file = write_model(tmp_path / "theirs.tflite", shape=(1, 16, 24, 3), **traits)
+    result = mobileflower.bundle(file, app)
+    assert (result.verdict, in_use(app)[1]) == ("unchecked", b"class 0\nclass 1\nclass 2\n")
+    [bundled] = (app / ASSETS).rglob("*.tflite")
+    facts = read_facts(bundled)
+    assert (facts.inputs[0].dtype, facts.outputs[0].dtype) == ("uint8", "float32")
+    assert (
+        "size=16\nresize=stretch\nwidth=24\n" in bundled.with_name("tflite.properties").read_text()
+    )
+    assert mobileflower.bundle(file, app, check=True).held
+
+
+def test_a_check_passes_only_while_the_app_holds_this_export(app, export_folder, odd_export):
+    def check(out, *options):
+        before = snapshot(app)
+        result = cli("bundle", out, "--app", app, "--check", *options)
+        assert snapshot(app) == before
+        return result
+
+    assert_one_line_error(check(export_folder), 1, "no tflite model")
+    mobileflower.bundle(export_folder, app)
+    assert check(export_folder).exit_code == 0
+    assert_one_line_error(check(odd_export), 1, "another model")
+    assert_one_line_error(check(export_folder, "--accelerator", "gpu"), 1, "another accelerator")
+    [model] = (app / ASSETS).rglob("*.tflite")
+    model.write_bytes((odd_export / "model.tflite").read_bytes())
+    assert_one_line_error(check(export_folder), 1, "no longer the file")
+    assert_one_line_error(cli("bundle", export_folder, "--app", app), 2, "no longer the file")
+    model.unlink()
+    assert_one_line_error(check(export_folder), 1, "is missing")
+
+
+def test_the_npu_gets_its_library_packaging_and_driver_and_is_remembered(app, odd_export):
+    manifest = projects.write(app, {"app/src/main/AndroidManifest.xml": projects.MANIFEST})
+    manifest /= "app/src/main/AndroidManifest.xml"
+    [step] = mobileflower.bundle(odd_export, app, accelerator="npu").steps
+    assert "libLiteRtDispatch_Qualcomm.so" in step.lines
+    [driver] = ElementTree.parse(manifest).findall("application/uses-native-library")
+    assert list(driver.attrib.values()) == ["libcdsprpc.so", "false"]
+    script = (app / "app/build.gradle.kts").read_text()
+    assert "libs.qnn.runtime" in script and "useLegacyPackaging = true" in script
+    projects.write(app, {f"app/src/main/jniLibs/arm64-v8a/{name}": "" for name in step.lines})
+    before, again = snapshot(app), mobileflower.bundle(odd_export, app)
+    assert (again.accelerator, again.steps, snapshot(app)) == ("npu", [], before)
+    result = cli("bundle", odd_export, "--app", app, "--target=executorch", "--accelerator=gpu")
+    assert_one_line_error(result, 2, "needs a .tflite")
 
 
 def test_the_wrong_folders_are_named(app, export_folder):

@@ -7,7 +7,7 @@ import pytest
 
 from mobileflower import InputError
 from mobileflower.formats.tflite.compatibility import check_compatibility
-from tests.android.foreign_models import CASES, LIBRARIES, write_model
+from tests.android.foreign_models import CASES, LIBRARIES, TASK, write_model
 
 
 def test_our_files_suit_every_library_and_a_crop_is_remarked_on(export_folder, odd_export):
@@ -27,10 +27,17 @@ def test_a_foreign_file_is_refused_by_the_right_libraries_for_the_right_reason(t
             assert phrase in " ".join(verdict.reasons)
 
 
-@pytest.mark.parametrize("traits", [{"custom": "Mystery"}, {"version": 99}])
+@pytest.mark.parametrize("traits", [{"custom": "Mystery"}, {"listed": ("TILE", 99)}])
 def test_unknown_operators_leave_the_verdict_open(tmp_path, traits):
     for verdict in check_compatibility(write_model(tmp_path / "model.tflite", **traits)):
         assert verdict.accepted is None and verdict.reasons
+
+
+def test_the_task_library_refuses_an_operator_newer_than_its_own(tmp_path):
+    file = write_model(tmp_path / "model.tflite", listed=("FULLY_CONNECTED", 12))
+    verdicts = {verdict.library: verdict for verdict in check_compatibility(file)}
+    assert [name for name in LIBRARIES if verdicts[name].accepted is False] == [TASK]
+    assert "version 12 of FULLY_CONNECTED" in verdicts[TASK].reasons[0]
 
 
 def test_a_damaged_file_gives_verdicts_or_one_line(tmp_path):

@@ -12,12 +12,14 @@ from mobileflower import InputError
 from mobileflower.android.bundle.app_module import find_module
 from mobileflower.android.bundle.changes import Changes
 from mobileflower.android.gradle.edits import edit_gradle
+from mobileflower.android.gradle.runtime_choice import Needs
 from mobileflower.android.gradle.script import GradleScript
 from mobileflower.android.runtimes import RUNTIMES, version_numbers
 from mobileflower.formats.registry import FORMATS
 from tests.android import projects
 
 LITERT = "com.google.ai.edge.litert:litert"
+LATEST = str(RUNTIMES["tflite"].library)
 LAYOUTS = [
     ("KOTLIN_CATALOGUE", "app/src/main/java", "in.example.garden", "kotlin", 24),
     ("GROOVY_JAVA", "app/src/main/java", "org.example.plain", "java", 23),
@@ -28,10 +30,10 @@ LAYOUTS = [
 ]
 
 
-def edit(app, target="tflite"):
+def edit(app, target="tflite", accelerator="cpu"):
     build = find_module(app, None, None).build
     changes = Changes(build.root)
-    edit_gradle(changes, build, RUNTIMES[target], FORMATS[target].suffix)
+    edit_gradle(changes, build, Needs(target, accelerator, (2, 3)))
     changes.apply()
     return GradleScript.read(build.file), changes.steps
 
@@ -56,7 +58,7 @@ def test_lines_are_added_once_and_none_is_lost(tmp_path, layout, target):
     after = projects.snapshot(tmp_path)
     assert all(keeps_every_line(before[name], after[name]) for name in before)
     build = find_module(tmp_path, None, None).build
-    assert RUNTIMES[target].library in build.dependencies("implementation")
+    assert RUNTIMES[target].library.module in [library.module for library in build.libraries]
     assert "androidTestImplementation(" in script.bodies("dependencies")[-1]
     assert "AndroidJUnitRunner" in script.bodies("android", "defaultConfig")[-1]
     assert re.search(rf'noCompress.*"{FORMATS[target].suffix[1:]}"', script.bodies("android")[-1])
@@ -109,27 +111,84 @@ def test_windows_line_ends_and_other_encodings_survive(tmp_path):
         (f"def lite = '1.4.1'\n    api(\"{LITERT}:${{lite}}\")", None),
         (f"implementation '{LITERT}:1.2.0'", "16 KB"),
         (f"implementation(\n'{LITERT}:2.0.3'\n)", "Interpreter"),
-        (f"implementation '{LITERT}-gpu:1.2.0', '{LITERT}:+'", "1.4.2"),
-        ("api group: 'org.tensorflow', name: 'tensorflow-lite', version: '2.9.0'", "clash"),
+        (f"implementation '{LITERT}:+'", "any other LiteRT library"),
+        ("api group: 'org.tensorflow', name: 'tensorflow-lite', version: '2.9.0'", "16 KB"),
     ],
 )
 def test_the_apps_own_runtime_is_never_doubled_or_changed(tmp_path, declared, advice):
     script, steps = edit(projects.write(tmp_path, projects.groovy(dependencies=declared)))
-    assert f"{LITERT}:1.4.2" not in script.text
+    assert 'implementation("' not in script.text.replace("androidTestImplementation", "")
     assert [advice in step.reason for step in steps] == ([True] if advice else [])
 
 
 def test_a_commented_out_dependency_does_not_count(tmp_path):
     files = projects.groovy(dependencies=f"// implementation '{LITERT}:1.4.2'")
     script, _ = edit(projects.write(tmp_path, files))
-    assert f"{LITERT}:1.4.2" in script.code
+    assert LATEST in script.code
 
 
-@pytest.mark.parametrize(("target", "reported"), [("tflite", False), ("executorch", True)])
-def test_a_low_min_sdk_is_reported(tmp_path, target, reported):
-    script, steps = edit(projects.write(tmp_path, projects.groovy(min_sdk=21)), target)
-    assert ["from 21 to 23" in step.reason for step in steps] == [True] * reported
+@pytest.mark.parametrize(
+    ("target", "accelerator", "needed"), [("tflite", "gpu", 24), ("executorch", "cpu", 26)]
+)
+def test_a_low_min_sdk_is_reported(tmp_path, target, accelerator, needed):
+    script, [step] = edit(
+        projects.write(tmp_path, projects.groovy(min_sdk=21)), target, accelerator
+    )
+    assert f"minSdk {needed} (the app has 21)" in step.reason
     assert "minSdk 21" in script.text
+
+
+def with_kotlin(version):
+    script = projects.groovy()["app/build.gradle"]
+    plugins = f"plugins {{ id 'org.jetbrains.kotlin.android' version '{version}' apply false }}"
+    applied = f"{script}apply plugin: 'kotlin-android'\n"
+    return {**projects.SETTINGS, "build.gradle": plugins, "app/build.gradle": applied}
+
+
+@pytest.mark.parametrize(
+    ("files", "added"),
+    [
+        (projects.groovy(), LATEST),
+        (with_kotlin("2.3.0"), LATEST),
+        (with_kotlin("2.2.10"), f"{LITERT}:1.4.2"),
+        (projects.groovy(min_sdk=23), f"{LITERT}:1.4.2"),
+        (projects.groovy(dependencies=f"api '{LITERT}-support:1.4.0'"), f"{LITERT}:1.4.2"),
+        (projects.groovy(dependencies=f"api '{LATEST.replace('t:2', 't-gpu:2')}'"), LATEST),
+    ],
+)
+def test_an_app_gets_the_latest_litert_that_it_can_build_with(tmp_path, files, added):
+    script, steps = edit(projects.write(tmp_path, files))
+    assert (f'implementation("{added}")' in script.text, steps) == (True, [])
+
+
+def test_tflites_own_libraries_stay_and_each_has_a_successor(tmp_path):
+    script, [step] = edit(projects.write(tmp_path, projects.SUPPORT_APP))
+    assert 'implementation("org.tensorflow:tensorflow-lite:2.14.0")' in script.text
+    assert LITERT not in script.text
+    successors = {line.split()[-1] for line in step.lines}
+    assert successors == {f"{LITERT}{part}:1.4.2" for part in ("", "-support", "-gpu")}
+    with pytest.raises(InputError, match="can't be in one app with org"):
+        edit(tmp_path, accelerator="gpu")
+
+
+def test_a_multiplatform_library_points_to_its_app(tmp_path):
+    script = 'plugins { id("com.android.kotlin.multiplatform.library") }\nkotlin { android {} }\n'
+    projects.write(tmp_path, {**projects.groovy(), "shared/build.gradle.kts": script})
+    with pytest.raises(InputError, match=re.escape(f"that uses it: {tmp_path / 'app'}.")):
+        find_module(tmp_path / "shared", None, None)
+    assert find_module(tmp_path, None, None).build.folder == tmp_path / "app"
+
+
+@pytest.mark.parametrize("ending", [b"\r", b"\r\n"])
+@pytest.mark.parametrize("layout", [row[0] for row in LAYOUTS])
+def test_line_ends_change_nothing_but_line_ends(tmp_path, layout, ending):
+    def converted(root):
+        return {name: text.replace(b"\n", ending) for name, text in projects.snapshot(root).items()}
+
+    plain = projects.write(tmp_path / "plain", getattr(projects, layout))
+    other = projects.write(tmp_path / "other", converted(plain))
+    assert edit(other)[1] == edit(plain)[1]
+    assert projects.snapshot(other) == converted(plain)
 
 
 def test_a_script_that_cannot_be_followed_is_left_and_its_lines_are_printed(tmp_path):
@@ -140,7 +199,7 @@ def test_a_script_that_cannot_be_followed_is_left_and_its_lines_are_printed(tmp_
     before = projects.snapshot(projects.write(tmp_path, files))
     _, [step] = edit(tmp_path)
     assert projects.snapshot(tmp_path) == before
-    assert f'    implementation("{LITERT}:1.4.2")' in step.lines
+    assert f'    implementation("{LATEST}")' in step.lines
 
 
 def test_replaced_source_folders_are_used(tmp_path):
@@ -171,9 +230,11 @@ def test_a_computed_namespace_is_asked_for_not_guessed(tmp_path):
     assert find_module(tmp_path, "org.example.given", None).namespace == "org.example.given"
 
 
-def test_the_android_executorch_matches_the_exporter():
-    android = version_numbers(RUNTIMES["executorch"].library.version)
-    assert android[:2] == version_numbers(version("executorch").partition("+")[0])[:2]
+@pytest.mark.parametrize(
+    ("target", "package"), [("tflite", "ai-edge-litert"), ("executorch", "executorch")]
+)
+def test_the_apps_runtime_is_the_one_measured_here(target, package):
+    assert RUNTIMES[target].line == version_numbers(version(package).partition("+")[0])[:2]
 
 
 _DISTRACTIONS = st.lists(

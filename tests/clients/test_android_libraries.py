@@ -13,16 +13,24 @@ from PIL import Image
 
 import mobileflower
 from mobileflower.formats.registry import open_exported
-from mobileflower.formats.tflite.compatibility import check_compatibility
+from mobileflower.formats.tflite.compatibility import TASK_LIBRARY_OPERATORS, check_compatibility
 from tests import support
 from tests.android.foreign_models import CASES, MEDIAPIPE, TASK, write_model
 
 pytestmark = pytest.mark.slow
 
 ENVIRONMENTS = {
-    "mediapipe": ("mediapipe", "mediapipe==1.5.0"),
-    "task_library": ("tflite-support", "tflite-support==0.4.4", "numpy<2"),
-    "tensorflow": ("tensorflow", "tensorflow"),
+    "mediapipe": lambda: support.separate_python("mediapipe", "mediapipe"),
+    # Its last release has no build for a later Python or NumPy. Debian 12 has this Python.
+    "task_library": lambda: support.separate_python(
+        "tflite-support", "tflite-support==0.4.4", "numpy<2", python="3.11"
+    ),
+    "tensorflow": lambda: support.separate_python("tensorflow", "tensorflow", "numpy<2.6"),
+}
+VERSIONS = {
+    f"{name} {version}": {"listed": (name, version)}
+    for name, newest in TASK_LIBRARY_OPERATORS.items()
+    for version in (newest, newest + 1)
 }
 OURS = ("builtin", "tiny", "varied")
 LABELS = ('bouton d\'or, "âcre"', "矢車菊", "poppy $1")
@@ -80,7 +88,7 @@ def files(tmp_path_factory, export_folder, photo_folder):
         fit = open_exported(out / "model.tflite").preprocessing.fit
         shutil.copy(out / "model.tflite", folder / f"{name}.tflite")
         np.save(folder / f"{name}.npy", np.stack([fit(photo) for photo in photos]))
-    for name, (traits, _, _) in CASES.items():
+    for name, traits in ({name: case[0] for name, case in CASES.items()} | VERSIONS).items():
         write_model(folder / f"{name}.tflite", **traits)
         np.save(folder / f"{name}.npy", np.full((1, 8, 8, 3), (200, 150, 220), np.uint8))
     return folder
@@ -91,7 +99,8 @@ def answers(files):
     @cache
     def of(client):
         names = OURS if client == "tensorflow" else (*OURS, *CASES)
-        python = support.separate_python(*ENVIRONMENTS[client])
+        names += tuple(VERSIONS) * (client == "task_library")
+        python = ENVIRONMENTS[client]()
         script, result = Path(__file__).with_name("ask_client.py"), files / f"{client}.json"
         models = [files / f"{name}.tflite" for name in names]
         subprocess.run([python, script, client, result, *models], check=True)
@@ -130,8 +139,8 @@ def test_tflite_support_reads_our_metadata(answers):
 @pytest.mark.parametrize(("client", "library"), [("mediapipe", MEDIAPIPE), ("task_library", TASK)])
 def test_the_compatibility_check_agrees_with_the_library(files, answers, client, library):
     said = {
-        name: verdict.accepted
-        for name in (*OURS, *CASES)
+        name: verdict.accepted is not False
+        for name in answers(client)
         for verdict in check_compatibility(files / f"{name}.tflite")
         if verdict.library == library
     }

@@ -16,7 +16,7 @@ _MAX_DEPTH = 4
 _ANDROID_NAMES = {"androidMain": "main", "androidInstrumentedTest": "androidTest"}
 _NOT_MODULES = {"build", "buildSrc", "build-logic", "ios", "node_modules", "Pods", "src"}
 _PACKAGE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
-_KOTLIN_PLUGIN = re.compile(r"kotlin[.-](?:android|multiplatform)$")
+_MULTIPLATFORM_LIBRARY = re.compile(r"android.?(?:kotlin.?)?(?:multiplatform|kmp).?library", re.I)
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class AppModule:
     language: Language
     main: SourceSet
     test: SourceSet
+    manifest: Path
 
     @property
     def package(self) -> str:
@@ -48,13 +49,21 @@ class AppModule:
 def find_module(app: Path, namespace: str | None, language: Language | None) -> AppModule:
     """The module at `app` or, if that is a project, its app."""
     build = _find_build(app)
+    if any(map(_MULTIPLATFORM_LIBRARY.search, build.plugins)):
+        apps = _apps_under(build.root)
+        where = f": {apps[0].folder}" if len(apps) == 1 else ""
+        raise InputError(
+            f"{build.folder} is a multiplatform library, which by default builds neither Java nor "
+            f"assets. Give --app the Android app module that uses it{where}."
+        )
     multiplatform = (build.folder / "src" / "androidMain").is_dir()
     names = list(_ANDROID_NAMES if multiplatform else _ANDROID_NAMES.values())
     namespace = _namespace(build, names[0], namespace)
     package = Path(*namespace.split("."), "mobileflower")
     language = _language(build, _code_folders(build, names[0]), package, language)
     main, test = (_source_set(build, name, package, language) for name in names)
-    return AppModule(build, namespace, language, main, test)
+    manifest = build.folder / "src" / names[0] / "AndroidManifest.xml"
+    return AppModule(build, namespace, language, main, test, manifest)
 
 
 def _find_build(app: Path) -> GradleBuild:
@@ -63,23 +72,29 @@ def _find_build(app: Path) -> GradleBuild:
     own = script_in(app.resolve())
     if own and _is_module(build := GradleBuild(own)):
         return build
-    level = [app.resolve()]
-    for _ in range(_MAX_DEPTH):
-        level = [child for folder in level for child in _subfolders(folder)]
-        builds = [GradleBuild(file) for folder in level if (file := script_in(folder))]
-        apps = [build for build in builds if _is_module(build) and _is_app(build)]
-        # Watch and television apps sit beside the main one, which is called "app".
-        apps = [build for build in apps if build.folder.name == "app"] or apps
-        if len(apps) == 1:
-            return apps[0]
-        if apps:
-            names = ", ".join(build.folder.relative_to(app.resolve()).as_posix() for build in apps)
-            raise InputError(f"{app} holds several apps: {names}. Give --app the folder of one.")
+    apps = _apps_under(app.resolve())
+    if len(apps) == 1:
+        return apps[0]
+    if apps:
+        names = ", ".join(build.folder.relative_to(app.resolve()).as_posix() for build in apps)
+        raise InputError(f"{app} holds several apps: {names}. Give --app the folder of one.")
     hint = " In an Expo project, run `npx expo prebuild` first." * (app / "app.json").is_file()
     raise InputError(
         f"{app} holds no Android app module. Give --app the folder whose build.gradle or "
         f"build.gradle.kts has the android block.{hint}"
     )
+
+
+def _apps_under(project: Path) -> list[GradleBuild]:
+    """Those nearest to the top."""
+    level = [project]
+    for _ in range(_MAX_DEPTH):
+        level = [child for folder in level for child in _subfolders(folder)]
+        builds = [GradleBuild(file) for folder in level if (file := script_in(folder))]
+        if apps := [build for build in builds if _is_module(build) and _is_app(build)]:
+            # Watch and television apps sit beside the main one, which is called "app".
+            return [build for build in apps if build.folder.name == "app"] or apps
+    return []
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -91,9 +106,14 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _is_module(build: GradleBuild) -> bool:
-    return bool(build.script.bodies("android")) or any(
-        (build.folder / "src" / name / "AndroidManifest.xml").is_file()
-        for name in ("main", "androidMain")
+    by_plugin = any(map(_MULTIPLATFORM_LIBRARY.search, build.plugins))
+    return (
+        by_plugin
+        or bool(build.script.bodies("android"))
+        or any(
+            (build.folder / "src" / name / "AndroidManifest.xml").is_file()
+            for name in ("main", "androidMain")
+        )
     )
 
 
@@ -129,10 +149,7 @@ def _language(
                     f"{folder / package} holds the {language.title()} wrapper. Leave out "
                     "--language, or remove that folder and its tests first."
                 )
-    # Convention plugins, and the Android plugin from version 9, bring Kotlin without naming it.
-    has_kotlin = any(map(_KOTLIN_PLUGIN.search, build.plugins)) or any(
-        next(folder.rglob("*.kt"), None) for folder in folders
-    )
+    has_kotlin = build.has_kotlin or any(next(folder.rglob("*.kt"), None) for folder in folders)
     return given or ("kotlin" if has_kotlin else "java")
 
 

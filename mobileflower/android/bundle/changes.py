@@ -43,6 +43,7 @@ class Changes:
     root: Path
     files: list[Change] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def write(self, path: Path, content: bytes) -> None:
         if not path.exists():
@@ -57,6 +58,9 @@ class Changes:
 
     def ask(self, reason: str, *lines: str) -> None:
         self.steps.append(Step(reason, lines))
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
 
     def name(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()

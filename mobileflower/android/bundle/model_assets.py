@@ -1,12 +1,9 @@
-"""A model's files in the app's assets, and the reference photos in its test's."""
+"""A model's files in the app's assets: the model, its labels, and a descriptor that names them."""
 
-import io
-import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-
-import numpy as np
-from PIL import Image
 
 from mobileflower.android.bundle.changes import Changes
 from mobileflower.android.bundle.generated import (
@@ -14,23 +11,24 @@ from mobileflower.android.bundle.generated import (
     add_text,
     data_name,
     is_edited,
-    is_outdated,
+    lines_of,
+    properties,
+    read_properties,
+    refuse_to_strand,
 )
-from mobileflower.data.photos.decoding import open_photo
-from mobileflower.data.splits import balanced_sample
+from mobileflower.android.bundle.shipment import Shipment
+from mobileflower.android.runtimes import RUNTIMES, Accelerator
 from mobileflower.errors import InputError
-from mobileflower.exporting.folder import ExportFolder
-from mobileflower.formats.registry import open_exported
+from mobileflower.formats.description import labels_text
 
-_REFERENCE_PHOTOS = 8
-_CANDIDATES = 24
+_NAMED = 3
 
 
 @dataclass(frozen=True)
 class ModelAssets:
     name: str
-    export: ExportFolder
-    target: str
+    shipment: Shipment
+    accelerator: Accelerator
 
     @property
     def folder(self) -> str:
@@ -38,91 +36,101 @@ class ModelAssets:
 
     @property
     def descriptor(self) -> str:
-        return descriptor_path(self.name, self.target)
+        return f"{self.folder}/{self.shipment.target}.properties"
 
     @property
     def references(self) -> str:
         return f"{self.folder}/expected.properties"
 
-    def add_model(self, changes: Changes, assets: Path) -> None:
-        model, content = self._model()
-        listed = "".join(f"{label}\n" for label in self.export.labels).encode()
-        labels = f"{self.folder}/{data_name('labels', '.txt', listed)}"
-        preprocessing = self.export.preprocessing
-        facts = _properties(
-            model=model,
-            labels=labels,
-            classes=len(self.export.labels),
-            size=preprocessing.size,
-            resize=preprocessing.resize,
-        )
-        refuse_to_strand(changes, assets / self.descriptor, facts)
-        add_data(changes, assets / model, content)
-        add_data(changes, assets / labels, listed)
-        add_text(changes, assets / self.descriptor, facts)
+    @cached_property
+    def facts(self) -> dict[str, str]:
+        """The descriptor's lines. The usual width, ending and accelerator go without saying."""
+        shipment = self.shipment
+        height, width = shipment.preprocessing.shape
+        facts = {
+            "model": f"{self.folder}/{data_name('model', shipment.file.suffix, self._content)}",
+            "labels": f"{self.folder}/{data_name('labels', '.txt', labels_text(shipment.labels))}",
+            "classes": len(shipment.labels),
+            "size": height,
+            "resize": shipment.preprocessing.resize,
+            "width": width != height and width,
+            "ending": shipment.ending != "softmax" and shipment.ending.upper(),
+            "accelerator": self.accelerator != "cpu" and self.accelerator.upper(),
+        }
+        return {key: str(value) for key, value in facts.items() if value}
 
-    def add_references(self, changes: Changes, assets: Path) -> None:
-        heading = _properties(model=self._model()[0])
-        index = assets / self.references
-        # Outputs and PNG bytes vary a little between machines, so a model's references stand.
-        if (photos := _photos_if_current(index, heading)) is not None:
-            for path in (*photos, index):
-                changes.record(path, "kept" if is_edited(path) else "unchanged")
-            return
-        sample = balanced_sample(self.export.photos, _CANDIDATES).photos
-        size = self.export.preprocessing.size
-        # One side to shrink and one to enlarge, so that the app's resize has work to do.
-        upright = [open_photo(photo).resize((size * 5 // 4, size * 7 // 8)) for photo in sample]
-        pixels = np.stack([self.export.preprocessing.fit(image) for image in upright])
-        scores = open_exported(self.export.files[self.target]).probabilities(pixels)
-        # A near-tie swings with a processor's rounding, and would fail a sound app.
-        chosen = np.argsort(-scores.max(axis=1), kind="stable")[:_REFERENCE_PHOTOS]
-        cases: dict[str, object] = {"cases": len(chosen)}
-        for number, position in enumerate(chosen):
-            rotation = number % 4 * 90
-            encoded = _png(upright[position].rotate(rotation, expand=True))
-            photo = f"{self.folder}/{data_name('photo', '.png', encoded)}"
-            add_data(changes, assets / photo, encoded)
-            cases[f"{number}.photo"] = photo
-            cases[f"{number}.rotation"] = rotation
-            cases[f"{number}.pixels"] = zlib.crc32(pixels[position].tobytes())
-            cases[f"{number}.scores"] = " ".join(f"{score:.4f}" for score in scores[position])
-        add_text(changes, index, heading + _properties(**cases))
+    def add_to(self, changes: Changes, assets: Path) -> None:
+        model, labels = (assets / self.facts[key] for key in ("model", "labels"))
+        refuse_to_strand(changes, assets / self.descriptor, properties(self.facts))
+        for fault in self._damage(assets):
+            raise InputError(f"In the app, {fault}. Mend it, or delete it and bundle again.")
+        for earlier in descriptors(assets, self.name).values():
+            if earlier.get("model") != self.facts["model"] and "labels" in earlier:
+                changes.note(f"It replaces the app's model. {self._relabelling(assets, earlier)}")
+        if is_edited(labels):
+            pairs = zip(lines_of(labels), self.shipment.labels, strict=True)
+            edited = sum(theirs != ours for theirs, ours in pairs)
+            changes.note(
+                f"{edited:,} of the {len(self.shipment.labels):,} labels are edited in "
+                f"{changes.name(labels)}, and the app shows those."
+            )
+        add_data(changes, model, self._content)
+        add_data(changes, labels, labels_text(self.shipment.labels))
+        add_text(changes, assets / self.descriptor, properties(self.facts))
 
-    def _model(self) -> tuple[str, bytes]:
-        file = self.export.files[self.target]
-        content = file.read_bytes()
-        return f"{self.folder}/{data_name('model', file.suffix, content)}", content
+    def differences(self, assets: Path) -> Iterator[str]:
+        """How the app's assets fall short of holding this model."""
+        held = read_properties(assets / self.descriptor)
+        if not held:
+            yield f'it has no {self.shipment.target} model called "{self.name}"'
+        elif held.get("model") != self.facts["model"]:
+            yield f"it has another model, {held.get('model')}"
+        elif wrong := sorted({key for key, _ in held.items() ^ self.facts.items()}):
+            yield f"{self.descriptor} has another {wrong[0]}"
+        elif absent := [k for k in ("model", "labels") if not (assets / held[k]).is_file()]:
+            yield f"{held[absent[0]]} is missing"
+        yield from self._damage(assets)
+
+    @cached_property
+    def _content(self) -> bytes:
+        return self.shipment.file.read_bytes()
+
+    def _damage(self, assets: Path) -> Iterator[str]:
+        model, labels = self.facts["model"], self.facts["labels"]
+        if is_edited(assets / model):
+            yield f"{model} is no longer the file that was bundled"
+        classes = len(self.shipment.labels)
+        if is_edited(assets / labels) and (count := len(lines_of(assets / labels))) != classes:
+            yield f"{labels} has {count:,} lines for {classes:,} classes"
+
+    def _relabelling(self, assets: Path, earlier: dict[str, str]) -> str:
+        file, labels = assets / earlier["labels"], self.shipment.labels
+        if earlier["labels"] == self.facts["labels"]:
+            return "The labels are the same."
+        if is_edited(file) or not file.is_file():
+            return "The labels change, so the app's own wording of the old ones no longer applies."
+        before = {label: index for index, label in enumerate(lines_of(file))}
+        kinds = {
+            "added": [label for label in labels if label not in before],
+            "removed": [label for label in before if label not in set(labels)],
+            "at a new index": [
+                label for index, label in enumerate(labels) if before.get(label, index) != index
+            ],
+        }
+        parts = (f"{len(some):,} {kind} ({_named(some)})" for kind, some in kinds.items() if some)
+        return f"The labels change: {', '.join(parts)}."
 
 
 def assets_folder(name: str) -> str:
     return f"mobileflower/{name}"
 
 
-def descriptor_path(name: str, target: str) -> str:
-    return f"{assets_folder(name)}/{target}.properties"
+def descriptors(assets: Path, name: str) -> dict[str, dict[str, str]]:
+    """What the app says now about the model of this name, by target."""
+    folder = assets / assets_folder(name)
+    found = {target: read_properties(folder / f"{target}.properties") for target in RUNTIMES}
+    return {target: facts for target, facts in found.items() if facts}
 
 
-def refuse_to_strand(changes: Changes, path: Path, text: str) -> None:
-    """Stop if keeping the user's edits to `path` would leave the app on the earlier model."""
-    if is_edited(path) and is_outdated(path, text):
-        raise InputError(
-            f"{changes.name(path)} has your edits, and must change for the app to use this model. "
-            "Move it aside, bundle again, then put your edits back."
-        )
-
-
-def _photos_if_current(index: Path, heading: str) -> list[Path] | None:
-    lines = index.read_text("utf-8", "replace").splitlines() if index.is_file() else []
-    photos = [index.with_name(line.rpartition("/")[2]) for line in lines if ".photo=" in line]
-    return photos if heading.strip() in lines and all(p.is_file() for p in photos) else None
-
-
-def _png(image: Image.Image) -> bytes:
-    encoded = io.BytesIO()
-    image.save(encoded, "PNG")
-    return encoded.getvalue()
-
-
-def _properties(**facts: object) -> str:
-    return "".join(f"{key}={value}\n" for key, value in facts.items())
+def _named(labels: Sequence[str]) -> str:
+    return ", ".join([*labels[:_NAMED], *["..."] * (len(labels) > _NAMED)])

@@ -1,6 +1,7 @@
 """The wrapper's and the test's source files, from the templates in `android_assets/`."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -9,25 +10,36 @@ from jinja2 import StrictUndefined, Template
 
 from mobileflower.android.bundle.app_module import SUFFIXES, AppModule, Language, SourceSet
 from mobileflower.android.bundle.changes import Changes
-from mobileflower.android.bundle.generated import add_text, is_edited, is_outdated, keep_edited
-from mobileflower.android.bundle.model_assets import ModelAssets, refuse_to_strand
+from mobileflower.android.bundle.generated import (
+    add_text,
+    is_edited,
+    is_outdated,
+    keep_edited,
+    refuse_to_strand,
+)
+from mobileflower.android.bundle.model_assets import ModelAssets
 from mobileflower.android.runtimes import RUNTIMES
 from mobileflower.errors import InputError
 
 # Each comes after the classes that it uses.
 _SHARED = (
     "PixelSource",
+    "FrameSource",
     "PixelResizer",
     "Prediction",
+    "Predictions",
+    "Accelerator",
     "Engine",
     "PixelClassifier",
     "BundledModel",
     "BitmapSource",
+    "PhotoDecoder",
     "BitmapClassifier",
 )
+_OPTIONAL = (*(each.engine for each in RUNTIMES.values()), "AcceleratedEngine", "CameraXSource")
 # What Kotlin code implements, takes apart or calls with named arguments. The rest is Java.
 _FACADE = ("PixelSource", "Prediction", "BitmapClassifier", "Classifier")
-_TOLERANCE = 0.1
+_CAMERAX = "androidx.camera:"
 # Those that Java allows in a package name, as in India's `in.example.app`.
 _KOTLIN_KEYWORDS = re.compile(r"\b(as|fun|in|is|object|typealias|typeof|val|var|when)\b")
 
@@ -79,43 +91,55 @@ class Sources:
         return _classifier(self.assets.name)
 
     def add_to(self, changes: Changes) -> None:
-        main, engine = self.module.main, RUNTIMES[self.assets.target].engine
-        others = (runtime.engine for runtime in RUNTIMES.values() if runtime.engine != engine)
-        names = (*_SHARED, engine, *(name for name in others if self._source(main, name).held))
-        shared = [self._source(main, name) for name in names]
+        main, needed = self.module.main, [self._engine]
+        needed += ["AcceleratedEngine"] * (self.assets.accelerator != "cpu")
+        has_camera = any(each.module.startswith(_CAMERAX) for each in self.module.build.libraries)
+        wanted = {*_SHARED, *needed, *["CameraXSource"] * has_camera}
+        every = {name: self._source(main, name) for name in (*_SHARED, *_OPTIONAL)}
+        shared = [source for name, source in every.items() if name in wanted or source.held]
         # The shared classes call each other, so they are updated together or not at all.
-        if blocking := [source for source in shared if source.resists]:
-            if not all(source.held for source in shared):
-                blocking[0].refuse(changes)
-            for source in blocking:
-                source.add_to(changes)
-        else:
-            for source in shared:
-                source.add_to(changes)
+        blocking = [source for source in shared if source.resists]
+        if blocking and ("width" in self.assets.facts or not all(every[n].held for n in needed)):
+            blocking[0].refuse(changes)
+        if blocking:
+            changes.note(
+                "The wrapper stays as it is, and its test may fail, until the To do is done."
+            )
+        for source in blocking or shared:
+            source.add_to(changes)
         own = self._source(main, self.classifier, "Classifier")
-        if (
-            own.held
-            and own.resists
-            and self.assets.descriptor.encode() not in own.held.read_bytes()
-        ):
+        if any(self.differences()) and own.resists:
             own.refuse(changes)
         own.add_to(changes)
         if not blocking:
             test = self._source(self.module.test, f"{self.classifier}Test", "ClassifierTest")
             test.add_to(changes)
 
+    def differences(self) -> Iterator[str]:
+        """How the app's classifier falls short of loading this model."""
+        held = self._source(self.module.main, self.classifier, "Classifier").held
+        code = held.read_text("utf-8", "replace") if held else ""
+        if self.assets.descriptor not in code:
+            yield f"no {self.classifier} loads {self.assets.descriptor}"
+        elif self.assets.accelerator != "cpu" and "AcceleratedEngine" not in code:
+            yield f"{self.classifier} runs only on the CPU"
+
     def usage(self) -> tuple[str, ...]:
         if self.module.language == "java":
             return (
-                f"import {self._package(self.module.language)}.{self.classifier};",
+                f"import {self._package('java')}.{self.classifier};",
                 f"{self.classifier} classifier = new {self.classifier}(context);",
-                "String best = classifier.classify(bitmap).get(0).getLabel();",
+                "String answer = classifier.classify(bitmap).getLabel();",
             )
         return (
-            f"import {self._package(self.module.language)}.{self.classifier}",
+            f"import {self._package('kotlin')}.{self.classifier}",
             f"val classifier = {self.classifier}(context)",
-            "val best = classifier.classify(bitmap).first().label",
+            "val answer = classifier.classify(bitmap).label",
         )
+
+    @property
+    def _engine(self) -> str:
+        return RUNTIMES[self.assets.shipment.target].engine
 
     def _package(self, language: Language) -> str:
         package = self.module.package
@@ -130,10 +154,10 @@ class Sources:
             package=self._package(language),
             name=self.assets.name,
             classifier=self.classifier,
-            engine=RUNTIMES[self.assets.target].engine,
+            engine=self._engine,
+            accelerated=self.assets.accelerator != "cpu",
             descriptor=self.assets.descriptor,
             references=self.assets.references,
-            tolerance=_TOLERANCE,
         )
         path = self.module.source_file(sources, name, language)
         places = (self.module.source_file(sources, name, "kotlin"), path)

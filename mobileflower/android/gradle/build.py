@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from mobileflower.android.gradle.catalogue import Library, VersionCatalogue
-from mobileflower.android.gradle.script import GradleScript, read_text
+from mobileflower.android.gradle.script import GradleScript, read_text, unix_lines
 from mobileflower.errors import InputError
 
 _LITERAL = re.compile(r"""(?:"([^"$]*)"|'([^']*)'|(\d+))(?:\.\w+\(\)| as \w+)*$""")
@@ -21,6 +21,7 @@ _NAMED_COORDINATES = re.compile(
     r"""group\s*[:=]\s*["']([\w.-]+)["']\s*,\s*name\s*[:=]\s*["']([\w.-]+)["']"""
     r"""(?:\s*,\s*version\s*[:=]\s*["']([^"']+)["'])?"""
 )
+_KOTLIN_PLUGIN = re.compile(r"kotlin[.-](?:android|multiplatform)$")
 _CONVENTION_FOLDERS = ("buildSrc", "build-logic", "gradle/build-logic", "build-plugin")
 _MAX_CONVENTION_FILES = 200
 _MAX_INDIRECTIONS = 5
@@ -88,17 +89,28 @@ class GradleBuild:
                 return min(known, default=None)
         return None
 
+    @cached_property
+    def has_kotlin(self) -> bool:
+        # Convention plugins, and the Android plugin from version 9, bring Kotlin without naming it.
+        named = any(map(_KOTLIN_PLUGIN.search, self.plugins))
+        return named or any((self.folder / "src").glob("*[mM]ain/**/*.kt"))
+
     def plugin_version(self) -> str | None:
         """The version of the Android Gradle plugin."""
-        for library in (*self.catalogue.plugins.values(), *self.catalogue.libraries.values()):
-            if library.module in ("com.android.application", "com.android.tools.build:gradle"):
-                return library.version
-        found = re.search(
-            r"""com\.android\.tools\.build:gradle:([^"']+)"""
-            r"""|com\.android\.application["')\s]+version[\s("']+([^"']+)""",
-            self._root_code,
+        return self._tool_version(
+            r"com\.android\.application", r"com\.android\.tools\.build:gradle"
         )
-        return self._text(found[1] or found[2]) if found else None
+
+    def kotlin_version(self) -> str | None:
+        return self._tool_version(
+            r'(?:org\.jetbrains\.kotlin\.|kotlin\(")(?:android|multiplatform|jvm|plugin\.\w+)',
+            r"org\.jetbrains\.kotlin:kotlin-gradle-plugin",
+        )
+
+    @cached_property
+    def libraries(self) -> list[Library]:
+        """What the app itself is built with."""
+        return self.dependencies("implementation|api|compile")
 
     def dependencies(self, configurations: str) -> list[Library]:
         """What the module declares for the configurations that a regular expression names."""
@@ -107,6 +119,16 @@ class GradleBuild:
         declared += [(f"{g}:{n}", version) for g, n, version in _NAMED_COORDINATES.findall(lines)]
         written = [Library(module, self._text(version)) for module, version in declared]
         return written + self.catalogue.libraries_in(lines)
+
+    def _tool_version(self, plugin: str, artifact: str) -> str | None:
+        for library in (*self.catalogue.plugins.values(), *self.catalogue.libraries.values()):
+            if re.fullmatch(f"{plugin}|{artifact}", library.module):
+                return library.version
+        found = re.search(
+            rf"""{artifact}:([^"']+)|{plugin}["')\s]+version[\s("']+([^"']+)""",
+            f"{self._root_code}\n{self.code}",
+        )
+        return self._text(found[1] or found[2]) if found else None
 
     @cached_property
     def _root_code(self) -> str:
@@ -130,7 +152,7 @@ class GradleBuild:
     @cached_property
     def _properties(self) -> dict[str, str]:
         files = (self.root / "gradle.properties", self.folder / "gradle.properties")
-        text = "\n".join(read_text(file) for file in files if file.is_file())
+        text = "\n".join(unix_lines(read_text(file)) for file in files if file.is_file())
         return dict(
             re.findall(r"^\ufeff?\s*([\w.-]+)[ \t]*[=:][ \t]*(.*?)\s*$", text, re.MULTILINE)
         )

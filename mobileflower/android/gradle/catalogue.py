@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import dataclass
 from typing import Any
 
-from mobileflower.android.gradle.script import newline_of
+from mobileflower.android.gradle.script import newline_of, unix_lines
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class VersionCatalogue:
 
     def __init__(self, text: str = "") -> None:
         self.text = text
-        self._tables = tomllib.loads(text.removeprefix("\ufeff"))
+        self._tables = tomllib.loads(unix_lines(text).removeprefix("\ufeff"))
         self.versions = {key: self._version(value) for key, value in self._entries("versions")}
         self.libraries = {key: self._library(value) for key, value in self._entries("libraries")}
         self.plugins: dict[str, Library] = {
@@ -48,7 +48,9 @@ class VersionCatalogue:
         new = f"{_accessor(alias)}."
         if any(new.startswith(f"{key}.") or key.startswith(new) for key in self.libraries):
             alias = f"mobileflower-{alias}"
-        header = re.search(r"^\ufeff?[ \t]*\[libraries\][^\n]*\n", self.text, re.MULTILINE)
+        header = re.search(
+            r"^\ufeff?[ \t]*\[libraries\][^\n]*\n", unix_lines(self.text), re.MULTILINE
+        )
         if not header or _accessor(alias) in self.libraries:
             return None
         line = f'{alias} = {{ module = "{library.module}", version = "{library.version}" }}'

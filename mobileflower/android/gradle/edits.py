@@ -9,10 +9,12 @@ from mobileflower.android.bundle.changes import Changes
 from mobileflower.android.bundle.generated import add_text
 from mobileflower.android.gradle.build import GradleBuild
 from mobileflower.android.gradle.catalogue import Library
+from mobileflower.android.gradle.runtime_choice import Needs, runtime_libraries
 from mobileflower.android.gradle.script import as_bytes, nested, read_text
-from mobileflower.android.runtimes import AndroidRuntime, version_numbers
+from mobileflower.android.runtimes import RUNTIMES, AndroidRuntime, version_numbers
+from mobileflower.formats.registry import FORMATS
 
-_TEST_RUNNER = Library("androidx.test:runner", "1.6.2")
+_TEST_RUNNER = Library("androidx.test:runner", "1.7.0")
 _BRING_TEST_RUNNER = (_TEST_RUNNER.module, "androidx.test.espresso:espresso-core")
 _DEFAULT_CONFIG = ("android", "defaultConfig")
 
@@ -20,10 +22,12 @@ Addition = tuple[tuple[str, ...], str]
 """The path of a block, and a line for it."""
 
 
-def edit_gradle(changes: Changes, build: GradleBuild, runtime: AndroidRuntime, suffix: str) -> None:
-    _check_min_sdk(changes, build, runtime)
-    settings = _no_compress(build, suffix) + _keep_rules(changes, build, runtime) + _runner(build)
-    libraries = _runtime_library(changes, build, runtime) + _test_library(build)
+def edit_gradle(changes: Changes, build: GradleBuild, needs: Needs) -> None:
+    libraries = [("implementation", each) for each in runtime_libraries(changes, build, needs)]
+    libraries += _test_library(build)
+    settings = _no_compress(build, FORMATS[needs.target].suffix)
+    settings += _unpacked_libraries(changes, build) if needs.accelerator == "npu" else []
+    settings += _keep_rules(changes, build, RUNTIMES[needs.target]) + _runner(build)
     if not (settings or libraries):
         changes.record(build.file, "unchanged")
     elif obstacle := _obstacle(build):
@@ -52,12 +56,14 @@ def _obstacle(build: GradleBuild) -> str | None:
     return None
 
 
-def _check_min_sdk(changes: Changes, build: GradleBuild, runtime: AndroidRuntime) -> None:
-    found, needed = build.min_sdk(), runtime.min_sdk
-    if found is None:
-        changes.ask(f"Check that minSdk is at least {needed}, for {runtime.name}: it is computed.")
-    elif found < needed:
-        changes.ask(f"Raise minSdk from {found} to {needed}: {runtime.name} needs it.")
+def _unpacked_libraries(changes: Changes, build: GradleBuild) -> list[Addition]:
+    """The NPU loads its half of Qualcomm's runtime from files, not from inside the APK."""
+    if re.search(r"\buseLegacyPackaging\W+true", build.code):
+        return []
+    if build.is_library or "useLegacyPackaging" in build.code:
+        changes.ask("The NPU needs packaging.jniLibs.useLegacyPackaging = true in the app module.")
+        return []
+    return [(("android", "packaging", "jniLibs"), "useLegacyPackaging = true")]
 
 
 def _no_compress(build: GradleBuild, suffix: str) -> list[Addition]:
@@ -85,27 +91,6 @@ def _runner(build: GradleBuild) -> list[Addition]:
         return []
     line = 'testInstrumentationRunner = "androidx.test.runner.AndroidJUnitRunner"'
     return [(_DEFAULT_CONFIG, line)]
-
-
-def _runtime_library(
-    changes: Changes, build: GradleBuild, runtime: AndroidRuntime
-) -> list[tuple[str, Library]]:
-    """The runtime, unless the module has it or a rival. The user's choice is theirs to change."""
-    wanted, declared = runtime.library, build.dependencies("implementation|api|compile")
-    if rivals := [str(held) for held in declared if held.module.startswith(runtime.rivals)]:
-        changes.ask(
-            f"{changes.name(build.file)} has {', '.join(rivals)}, whose classes clash with "
-            f"{runtime.name}'s. In its place, use this, which {runtime.needs}:",
-            f'implementation("{wanted}")',
-        )
-        return []
-    held = next((library for library in declared if library.module == wanted.module), None)
-    if held is None:
-        return [("implementation", wanted)]
-    version = version_numbers(held.version)
-    if not (version and runtime.suits(version)):
-        changes.ask(f"Change {held} to version {wanted.version}, which {runtime.needs}.")
-    return []
 
 
 def _test_library(build: GradleBuild) -> list[tuple[str, Library]]:

@@ -40,7 +40,8 @@ class GradleScript:
 
     def __init__(self, text: str, *, kotlin: bool) -> None:
         self.text, self.kotlin = text, kotlin
-        self._blanked = list(text)
+        self._plain = unix_lines(text)
+        self._blanked = list(self._plain)
         self._top = _Block("", 0, len(text))
         try:
             self.parsed = self._scan(0, self._top) == len(text)
@@ -63,19 +64,19 @@ class GradleScript:
         unit = found[1] if found else "    "
         for depth in range(len(path), 0, -1):
             for block in reversed(list(self._top.find(path[:depth]))):
-                at = self.text.rfind("\n", 0, block.end) + 1
+                at = self._plain.rfind("\n", 0, block.end) + 1
                 margin = self.text[at : block.end]
                 if not margin.strip():
                     lines = nested(path[depth:], [line], unit)
                     added = "".join(f"{margin}{unit}{each}{newline}" for each in lines)
                     return GradleScript(self.text[:at] + added + self.text[at:], kotlin=self.kotlin)
-        gap = newline if self.text.endswith("\n") else newline * 2
+        gap = newline if self._plain.endswith("\n") else newline * 2
         added = "".join(f"{each}{newline}" for each in nested(path, [line], unit))
         return GradleScript(self.text + gap + added, kotlin=self.kotlin)
 
     def _scan(self, at: int, block: _Block) -> int:
         """Follow the code from `at`. Return where `block` closes, or the end of the text."""
-        text = self.text
+        text = self._plain
         while found := _COMMENT_OR_TEXT.search(text, at):
             token, at = found[0], found.end()
             if token == "}":
@@ -113,7 +114,7 @@ class GradleScript:
 
     def _comment_end(self, start: int) -> int:
         if self.text.startswith("//", start):
-            end = self.text.find("\n", start)
+            end = self._plain.find("\n", start)
             return len(self.text) if end < 0 else end
         depth = 1
         # Kotlin's block comments nest; Groovy's don't.
@@ -132,7 +133,7 @@ class GradleScript:
         if quote[0] == '"':
             marks.append(r"\$\{")
         pattern = re.compile("|".join(marks), re.DOTALL)
-        while (mark := pattern.search(self.text, at)) and mark[0] != "\n":
+        while (mark := pattern.search(self._plain, at)) and mark[0] != "\n":
             at = mark.end()
             if mark[0].startswith(quote):
                 return at
@@ -157,5 +158,10 @@ def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def unix_lines(text: str) -> str:
+    """The text with every line ending in a line feed, and each character at its old position."""
+    return re.sub(r"\r(?!\n)", "\n", text)
+
+
 def newline_of(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"
+    return next((ending for ending in ("\r\n", "\n", "\r") if ending in text), "\n")

@@ -17,6 +17,22 @@ _Rule = Callable[[ModelFacts], Iterator[str]]
 _IMAGE_TYPES = ("uint8", "float32")
 # The Task Library's last release, of mid-2023, is the oldest runtime among the four.
 _SURELY_SUPPORTED = (2, 13, 0)
+# The newest version that it loads of each operator that classifiers use.
+TASK_LIBRARY_OPERATORS = {
+    name: version
+    for version, names in {
+        1: "HARD_SWISH RESHAPE",
+        2: "DIV GELU SUM",
+        3: "AVERAGE_POOL_2D LOGISTIC MAX_POOL_2D MEAN QUANTIZE RELU RELU6 SOFTMAX",
+        4: "BATCH_MATMUL CONCATENATION PAD PADV2",
+        5: "ADD CAST DEQUANTIZE SUB",
+        6: "GATHER SLICE TRANSPOSE",
+        7: "CONV_2D DEPTHWISE_CONV_2D MUL",
+        8: "STRIDED_SLICE",
+        10: "FULLY_CONNECTED",
+    }.items()
+    for name in names.split()
+}
 
 
 def check_compatibility(path: str | Path) -> list[Compatibility]:
@@ -138,6 +154,12 @@ def _normalisation_cancels(model: ModelFacts) -> Iterator[str]:
             )
 
 
+def _task_library_operators(model: ModelFacts) -> Iterator[str]:
+    for name, version in model.operator_versions:
+        if version > (newest := TASK_LIBRARY_OPERATORS.get(name, version)):
+            yield f"It needs version {version} of {name}, and the library stops at {newest}."
+
+
 def _known_operators(model: ModelFacts) -> Iterator[str]:
     if model.custom_operators:
         yield f"It loads only if the library has these: {', '.join(model.custom_operators)}."
@@ -169,7 +191,7 @@ _MEDIAPIPE = (_one_subgraph, _same_normalisation_for_all_channels)
 _BINDING = (_bindable_tensors, _normalisation_cancels, _a_label_for_each_class)
 _LIBRARIES = (
     _Library("MediaPipe Tasks", (*_CLASSIFIER, *_MEDIAPIPE)),
-    _Library("Task Library", (*_CLASSIFIER, _score_shapes)),
+    _Library("Task Library", (*_CLASSIFIER, _score_shapes, _task_library_operators)),
     _Library("ML Kit", (*_CLASSIFIER, _score_shapes)),
     _Library("Android Studio binding", (_one_subgraph, *_BINDING)),
 )

@@ -43,6 +43,7 @@ class ModelFacts:
     metadata_damaged: bool
     packed: dict[str, bool]
     """Whether each file behind the model is compressed."""
+    operator_versions: list[tuple[str, int]]
     custom_operators: list[str]
     oldest_runtime: tuple[int, ...] | None
     crops: bool
@@ -77,6 +78,7 @@ def _facts(file: TfliteFile) -> ModelFacts:
         metadata=metadata,
         metadata_damaged=bool(stored) and not metadata,
         packed={e.filename: bool(e.compress_type) for e in archive.infolist()} if archive else {},
+        operator_versions=[(operator_name(c), c.version) for c in model.operatorCodes or ()],
         custom_operators=[code.customCode.decode() for code in custom],
         oldest_runtime=tuple(map(int, re.findall(r"\d+", oldest_runtime(model))[:3])) or None,
         crops=json.loads(file.metadata(OWN_METADATA) or "{}").get("resize") == "crop",

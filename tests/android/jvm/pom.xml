@@ -1,14 +1,87 @@
-<!-- What the wrapper is compiled and run with. Maven only fetches these; see toolchain.py. -->
+<!--
+  What the wrapper is compiled and run with. Maven only fetches these; see toolchain.py.
+  Your Maven settings must reach Google's Android libraries, directly or through a mirror.
+-->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>mobileflower</groupId>
   <artifactId>wrapper-tests</artifactId>
   <version>1</version>
   <dependencies>
+    <!-- Tools. -->
     <dependency>
-      <groupId>org.jetbrains.kotlin</groupId>
-      <artifactId>kotlin-compiler</artifactId>
+      <groupId>org.jetbrains.kotlin</groupId><artifactId>kotlin-compiler</artifactId>
       <version>2.5.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.robolectric</groupId><artifactId>robolectric</artifactId>
+      <version>4.18.1</version>
+    </dependency>
+    <dependency>
+      <groupId>junit</groupId><artifactId>junit</artifactId>
+      <version>4.13.2</version>
+    </dependency>
+    <!-- Android 17's own classes. -->
+    <dependency>
+      <groupId>org.robolectric</groupId><artifactId>android-all-instrumented</artifactId>
+      <version>17-robolectric-16653203-i7</version>
+    </dependency>
+    <!-- What an app would have. The tests pass in LiteRT's version. -->
+    <dependency>
+      <groupId>com.google.ai.edge.litert</groupId><artifactId>litert</artifactId>
+      <version>${litert}</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>com.google.ai.edge.litert</groupId><artifactId>litert-api</artifactId>
+      <version>${litert}</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>com.google.ai.edge.litert</groupId><artifactId>litert-gpu</artifactId>
+      <version>${litert}</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>androidx.camera</groupId><artifactId>camera-core</artifactId>
+      <version>1.7.0</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>androidx.camera</groupId><artifactId>camera-common</artifactId>
+      <version>1.7.0</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>androidx.test</groupId><artifactId>monitor</artifactId>
+      <version>1.8.0</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>androidx.test.espresso</groupId><artifactId>espresso-idling-resource</artifactId>
+      <version>3.7.0</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <!-- An app that keeps TensorFlow Lite. These go on a class path of their own. -->
+    <dependency>
+      <groupId>org.tensorflow</groupId><artifactId>tensorflow-lite</artifactId>
+      <version>2.14.0</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.tensorflow</groupId><artifactId>tensorflow-lite-api</artifactId>
+      <version>2.14.0</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.tensorflow</groupId><artifactId>tensorflow-lite-gpu</artifactId>
+      <version>2.14.0</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.tensorflow</groupId><artifactId>tensorflow-lite-support-api</artifactId>
+      <version>0.4.4</version><type>aar</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
     </dependency>
   </dependencies>
 </project>

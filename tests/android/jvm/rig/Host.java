@@ -1,19 +1,19 @@
-package host;
+package rig;
 
-import android.content.Context;
-import android.content.res.AssetManager;
-import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.Base64;
 import java.util.Scanner;
 
 /** A model that the Python test, at the other end of the pipes, runs on its real runtime. */
 public final class Host {
     public static final Scanner INPUT = new Scanner(System.in, "UTF-8");
+    public final int[] inputShape;
+    public final int[] outputShape;
     private final Path file;
 
     public Host(ByteBuffer model, String suffix) {
@@ -22,12 +22,13 @@ public final class Host {
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }
+        int[] sizes = Arrays.stream(ask("shape", "")).mapToInt(Integer::parseInt).toArray();
+        inputShape = new int[] {1, sizes[0], sizes[1], 3};
+        outputShape = new int[] {1, sizes[2]};
     }
 
     public float[] run(ByteBuffer pixels) {
-        String encoded = Base64.getEncoder().encodeToString(whole(pixels));
-        System.out.println("run\t" + file.getFileName() + "\t" + encoded);
-        String[] words = INPUT.nextLine().split(" ");
+        String[] words = ask("run", Base64.getEncoder().encodeToString(whole(pixels)));
         float[] scores = new float[words.length];
         for (int index = 0; index < words.length; index++) {
             scores[index] = Float.parseFloat(words[index]);
@@ -35,19 +36,14 @@ public final class Host {
         return scores;
     }
 
-    /** The context of the APK built from a source set of the module in the working directory. */
-    public static Context context(String sourceSet) {
-        return new Context() {
-            @Override
-            public AssetManager getAssets() {
-                return new AssetManager(new File("src/" + sourceSet + "/assets"));
-            }
+    /** Marked, since Robolectric and its native code write to standard output too. */
+    public static void say(Object line) {
+        System.out.println("\n>" + line);
+    }
 
-            @Override
-            public File getCacheDir() {
-                return new File(System.getProperty("java.io.tmpdir"));
-            }
-        };
+    private String[] ask(String question, String detail) {
+        say(question + "\t" + file.getFileName() + "\t" + detail);
+        return INPUT.nextLine().split(" ");
     }
 
     private static byte[] whole(ByteBuffer buffer) {

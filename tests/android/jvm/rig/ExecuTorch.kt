@@ -1,7 +1,7 @@
-// Signatures as in ExecuTorch's extension/android.
+// Signatures as in ExecuTorch's extension/android, whose archive couldn't be fetched.
 package org.pytorch.executorch
 
-import host.Host
+import rig.Host
 import java.io.File
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
