@@ -1,5 +1,6 @@
 """Classify photos."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Unpack
@@ -41,14 +42,15 @@ def predict(
         raise InputError("--sample only orders a submission. Add --submission FILE.")
     csv, order = (Path(each).expanduser() if each else None for each in (submission, sample))
     found, singled_out = gather(photos)
-    inputs = [model, order, options.get("labels"), *{photo.path for photo in found.photos}]
+    label_file = options.get("labels")
     if csv and csv.exists():
+        inputs = [model, order, label_file, *{photo.path for photo in found.photos}]
         _check_replaceable(csv, inputs, overwrite)
     folder = Path(out or "predictions").expanduser() if draw or explain or out else None
 
     with claiming(folder, KIND, replace=True, overwrite=overwrite) if folder else nullcontext():
         opened = open_model(model, **options)
-        table = Submission(csv, found.photos, opened.labels, order) if csv else None
+        table = Submission(csv, found.photos, opened.labels, order, label_file) if csv else None
         best, predictions = [], []
         for photo, scores in answers(opened, found, "Predicting", needed=singled_out):
             best.append((photo, int(scores.argmax())))
@@ -59,7 +61,7 @@ def predict(
         return list(draw_all(opened, best, predictions, folder, explain)) if folder else predictions
 
 
-def _check_replaceable(csv: Path, inputs: list[object], overwrite: bool) -> None:
+def _check_replaceable(csv: Path, inputs: Iterable[object], overwrite: bool) -> None:
     if not overwrite:
         raise InputError(f"{csv} exists. Choose another --submission, or pass --overwrite.")
     paths = (Path(each).expanduser() for each in inputs if isinstance(each, str | Path))

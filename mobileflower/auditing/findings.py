@@ -24,6 +24,8 @@ _FEWEST_TO_JUDGE = 5
 # A stray's nearest photos are, on average, less than half as like it as is usual.
 _STRAY_NEIGHBOURS, _STRAY = 5, 0.5
 _SMALL_CLASS = 20
+# Look-alikes with different labels are copies only if their features have this cosine.
+_SAME = 0.85
 # Classes are alike if their photos are taken for each other's this often.
 _ALIKE, _FEWEST_MIXED_UP = 0.15, 4
 _MOST_SCORES = 100_000_000
@@ -126,7 +128,7 @@ def audit_of(
         classes=len(photos.classes),
         agreement=agreement,
         wrong_labels=wrong,
-        copies=_copies(photos, groups, split_of),
+        copies=_copies(photos, features, groups, split_of),
         strays=strays,
         small_classes=small,
         alike_classes=alike,
@@ -166,20 +168,31 @@ def _strays(photos: PhotoSet, features: Floats, groups: Indices) -> list[Stray]:
     ]
 
 
-def _copies(photos: PhotoSet, groups: Indices, split_of: Mapping[str, str]) -> list[Copies]:
-    members = defaultdict(list)
-    for photo, first in zip(photos.photos, groups.tolist(), strict=True):
-        members[first].append(photo)
-    found = [
-        Copies(
-            [photo.name for photo in group],
-            sorted({photos.classes[photo.label] for photo in group if photo.label is not None}),
-            list(dict.fromkeys(split_of[photo.name] for photo in group)),
-        )
-        for group in members.values()
-        if len(group) > 1
-    ]
+def _copies(
+    photos: PhotoSet, features: Floats, groups: Indices, split_of: Mapping[str, str]
+) -> list[Copies]:
+    members: defaultdict[int, defaultdict[int | None, list[int]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for row, first in enumerate(groups.tolist()):
+        members[first][photos.photos[row].label].append(row)
+    found = []
+    for by_label in members.values():
+        parts = list(by_label.values())
+        if parts[1:] and _same_thing(features, parts):
+            # One photo of each label leads.
+            parts = [[rows[0] for rows in parts] + [row for rows in parts for row in rows[1:]]]
+        for group in ([photos.photos[row] for row in rows] for rows in parts if rows[1:]):
+            labels = {photos.classes[photo.label] for photo in group if photo.label is not None}
+            splits = dict.fromkeys(split_of[photo.name] for photo in group)
+            found.append(Copies([photo.name for photo in group], sorted(labels), list(splits)))
     return sorted(found, key=lambda each: (-len(each.labels), -len(each.splits), -len(each.photos)))
+
+
+def _same_thing(features: Floats, parts: list[list[int]]) -> bool:
+    """Small things on a plain ground have the same outline, so the features get a say too."""
+    part_of = np.repeat(range(len(parts)), list(map(len, parts)))
+    return bool(nearest(features[np.concatenate(parts)], part_of, 1).similarity.max() >= _SAME)
 
 
 def _alike(photos: PhotoSet, labels: Labels, answers: Labels, sizes: Indices) -> list[AlikeClasses]:

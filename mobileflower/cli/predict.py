@@ -31,14 +31,16 @@ def _summary(predictions: list[Any]) -> Iterator[str]:
 @click.option("--overwrite", is_flag=True, help="Replace the submission, or use a busy folder.")
 @model_options
 def predict(paths: tuple[str, ...], **options: Any) -> Any:
-    """Classify photos, folders of photos or TFRecord files.
+    """Classify photos, or those in folders, archives or TFRecord files.
 
     MODEL is a run folder, a checkpoint, an export folder, or anyone's exported file. Left out,
     it is the built-in model.
     """
+    from mobileflower.data.layouts.archives import is_archive
     from mobileflower.models.opening import names_photos
 
     first = Path(paths[0]).expanduser()
-    if paths[0] and (names_photos(first) or (len(paths) == 1 and not first.exists())):
+    lone_photos = len(paths) == 1 and (is_archive(first) or not first.exists())
+    if paths[0] and (names_photos(first) or lone_photos):
         return mobileflower.predict(None, paths, **options)
     return mobileflower.predict(paths[0], paths[1:], **options)

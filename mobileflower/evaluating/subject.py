@@ -1,10 +1,13 @@
 """A model under test, with what its folder knows about it."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
+
+import numpy as np
 
 from mobileflower.data.duplicates.seen import recognised
 from mobileflower.data.layouts.datasets import Dataset
@@ -12,10 +15,11 @@ from mobileflower.data.photos.listing import as_text
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import VERIFY, ExportFolder, float_model_path, open_export
+from mobileflower.exporting.sanity import check_settings
 from mobileflower.folders import file_digest
 from mobileflower.formats.exported import ExportedModel
 from mobileflower.formats.registry import FORMATS, open_exported
-from mobileflower.model import Model
+from mobileflower.model import Model, Probabilities
 from mobileflower.models.opening import exported_file, open_model
 from mobileflower.models.options import ModelOptions, ModelSource
 from mobileflower.scoring.answers import answers
@@ -25,17 +29,20 @@ from mobileflower.scoring.evaluation import Outcomes
 if TYPE_CHECKING:
     from mobileflower.models.classifier import Classifier
 
+_PHOTOS_FOR_SETTINGS = 256
+
 
 @dataclass(frozen=True)
 class Subject:
     model: Model
     path: Path | None
     """What the user named. None for a module or the built-in model."""
+    options: ModelOptions
 
     @classmethod
     def open(cls, source: ModelSource, classes: tuple[str, ...], options: ModelOptions) -> Self:
         path = Path(source).expanduser() if isinstance(source, str | Path) else None
-        return cls(open_model(source, classes, **options), path)
+        return cls(open_model(source, classes, **options), path, options)
 
     @property
     def name(self) -> str:
@@ -94,9 +101,21 @@ class Subject:
         return photos.subset(index for index, seen in enumerate(known) if not seen)
 
     def outcomes(self, photos: PhotoSet) -> Outcomes:
-        """On photos that are labelled with its outputs."""
-        scored = answers(self.model, photos, "Scoring", needed=set(photos.photos))
-        return Outcomes(((photo.label or 0, row) for photo, row in scored), self.model.labels)
+        """On photos that are labelled with its outputs. Wrongly assumed settings are refused."""
+        step, sample = max(len(photos) // _PHOTOS_FOR_SETTINGS, 1), []
+
+        def scored() -> Iterator[tuple[int, Probabilities]]:
+            rows = answers(self.model, photos, "Scoring", needed=set(photos.photos))
+            for number, (photo, row) in enumerate(rows):
+                if number % step == 0:
+                    sample.append(row.copy())
+                yield photo.label or 0, row
+
+        outcomes = Outcomes(scored(), self.model.labels)
+        if self.model.assumed:
+            sampled = photos.subset(range(0, len(photos), step))
+            check_settings(self.model, self.options, sampled, np.stack(sample))
+        return outcomes
 
 
 def labelled_part(dataset: Dataset, split: str | None) -> PhotoSet:

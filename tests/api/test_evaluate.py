@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 from dataclasses import replace
@@ -92,6 +93,13 @@ def test_photos_that_are_turned_away_are_counted(fresh, tmp_path):
     assert result.others_turned_away.value == 100
     assert "Turned away" in cli("evaluate", model, fresh).stdout
     assert mobileflower.evaluate(write_colour_model(model), fresh).turned_away is None
+
+
+def test_a_score_from_wrongly_assumed_settings_is_refused(tiny_module, photo_folder):
+    for_bgr = copy.deepcopy(tiny_module)
+    for_bgr[0][0].weight.data = for_bgr[0][0].weight.data.flip(1)
+    with pytest.raises(mobileflower.InputError, match="--channels bgr"):
+        mobileflower.evaluate(for_bgr, photo_folder, size=32)
 
 
 def test_copies_and_broken_photos_in_a_users_split_are_reported(export_folder, fresh, tmp_path):

@@ -60,6 +60,13 @@ def test_copies_cannot_vouch_for_each_other():
     assert (len(copies.photos), copies.labels, copies.splits) == (13, ["0", "2"], ["train", "test"])
 
 
+def test_different_things_with_one_outline_are_not_copies():
+    features, labels = clusters([30, 30])
+    groups = np.arange(60)
+    groups[[1, 59]] = 0
+    assert [each.photos for each in audit(features, labels, groups).copies] == [["0", "1"]]
+
+
 def test_strays_and_small_and_alike_classes():
     features, labels = clusters([120, 60, 2], spread=0.4)
     labels[:120:2] = 3

@@ -2,31 +2,17 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from benchmarks.compare import NAMES, verdicts
 from mobileflower.evaluating.comparison import class_changes, judge, label_changes
 from mobileflower.evaluating.difference import difference
 from mobileflower.gate.statistics import Interval
 
-NAMES = list("abcde")
 NO_CHANGE = Interval(0, 0, 0)
-
-
-def verdicts(photos, loss=0.0, copies=1, trials=400):
-    """Of two models that each get about 85% right, and agree about which photos are hard."""
-    found = []
-    for seed in range(trials):
-        random = np.random.default_rng([photos, copies, seed])
-        ease, labels = random.beta(1.7, 0.3, photos), random.integers(len(NAMES), size=photos)
-        old, new = random.random((2, photos)) < ease
-        new &= random.random(photos) >= loss / 85
-        old, new, labels, groups = (np.repeat(x, copies) for x in (old, new, labels, range(photos)))
-        classes = class_changes(old, new, labels, groups, NAMES)
-        found.append(judge(difference(old, new, groups).points, classes, NO_CHANGE)[0])
-    return found
 
 
 @pytest.mark.parametrize(("photos", "copies"), [(30, 1), (200, 1), (200, 4), (2000, 1)])
 def test_equal_models_are_called_different_at_most_once_in_twenty(photos, copies):
-    assert verdicts(photos, copies=copies).count("no clear difference") >= 0.95 * 400
+    assert verdicts(photos, copies=copies, trials=400).count("no clear difference") >= 0.95 * 400
 
 
 def test_a_real_loss_is_found():
