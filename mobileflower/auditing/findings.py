@@ -17,7 +17,7 @@ from mobileflower.scoring.metrics import Labels
 
 PAGE = ResultPage(Path(__file__).with_name("audit.html"))
 
-# A label is in doubt below this probability, and below this part of its class's share of the photos.
+# A label is in doubt below this probability, and below this part of its class's share.
 _DOUBTED, _OF_ITS_SHARE = 0.05, 0.3
 # With fewer distinct photos, the rest of a class can't vouch for one of them.
 _FEWEST_TO_JUDGE = 5
