@@ -1,16 +1,23 @@
-"""Our .pte, as ExecuTorch's own public tools see it. This guards `executorch_private`."""
+"""Our .pte, as ExecuTorch's own public tools see it. This guards `private.py`."""
 
 import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.formats.executorch import writer as executorch
 from mobileflower.formats.executorch.private import read_program
 from mobileflower.formats.registry import open_exported
 from mobileflower.graph import ops
+from mobileflower.graph.execution import probabilities
 from mobileflower.quantize.pipeline import quantize
 from tests import networks
 
@@ -71,3 +78,27 @@ def test_it_holds_the_graphs_integers_where_the_runtime_keeps_them(graph, path):
     program, (delegate,) = read_program(content)
     named = {entry["key"] for entry in program["named_data"]}
     assert {entry["named_key"] for entry in delegate["constant_data"][1:]} == named
+
+
+def test_models_that_share_the_weight_cache_keep_their_own_scores(graph, tmp_path):
+    """Set OLDER_EXECUTORCH to a Python that has another release, to try the files on that."""
+    last = graph.output
+    integer = replace(last.op.integer, scales=last.op.integer.scales / 2)
+    halved = replace(last.op, weight=last.op.weight / 2, bias=last.op.bias / 2, integer=integer)
+    graphs = [graph, graph.with_nodes([replace(last, op=halved)])]
+    for mean in ((0.1, 0.5, 0.9), (0.5, 0.5, 0.5)):
+        plain = networks.graph_of(networks.around(nn.ReLU), Preprocessing(24, mean))
+        graphs += [plain, quantize(plain, PIXELS).graph]
+    paths = [tmp_path / f"{number}.pte" for number in range(len(graphs))]
+    for each, path in zip(graphs, paths, strict=True):
+        precision = "int8" if each.input.quantization else "float32"
+        executorch.write(each, networks.description(precision), path)
+    np.save(tmp_path / "pixels.npy", PIXELS[:1])
+    python = os.environ.get("OLDER_EXECUTORCH", sys.executable)
+    script = Path(__file__).with_name("with_weight_cache.py")
+    # glibc then overwrites what is freed, so that reading it shows.
+    environment = os.environ | {"MALLOC_PERTURB_": "165"}
+    subprocess.run([python, script, tmp_path / "pixels.npy", *paths], check=True, env=environment)
+    for each, path in zip(graphs, paths, strict=True):
+        expected = probabilities(each, PIXELS[:1])
+        np.testing.assert_allclose(np.load(f"{path}.npy"), expected, atol=0.01, err_msg=path.name)

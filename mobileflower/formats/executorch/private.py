@@ -13,6 +13,8 @@ from typing import Any
 from mobileflower.formats import flatc
 from mobileflower.formats.flatc import Document
 
+SAFE_NAME = "whole-layer-"
+"""Starts our constants' names, and so marks a file that can share the cache of packed weights."""
 _PROGRAM_SCHEMA = flatc.EXECUTORCH / "schema/program.fbs"
 _XNNPACK_SCHEMA = flatc.EXECUTORCH / "backends/xnnpack/serialization/schema.fbs"
 _ALIGNMENT = 128

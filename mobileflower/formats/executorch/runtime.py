@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from mobileflower.data.photos.preprocessing import Pixels
 from mobileflower.errors import InputError
 from mobileflower.formats.executorch.private import (
+    SAFE_NAME,
     is_whole,
     read_program,
     restart_threads,
@@ -19,6 +20,7 @@ from mobileflower.formats.executorch.private import (
 )
 from mobileflower.formats.exported import ExportedModel, Structure, damaged, foreign
 from mobileflower.formats.registry import FORMATS
+from mobileflower.silence import silenced
 
 with warnings.catch_warnings(action="ignore"):
     from executorch.runtime import Runtime
@@ -40,10 +42,16 @@ class _Program(ExportedModel):
         self._pool: object = None
         if not is_whole(self._content):
             raise damaged(path)
+        if b"QnnBackend" in self._content:
+            raise InputError(
+                f"{path} is compiled for a Snapdragon's NPU. Use model.pte, or `mobileflower "
+                "verify --device emulated --accelerator npu`."
+            )
         if b"quantized_decomposed::" in self._content:
             import executorch.kernels.quantized  # noqa: F401
         try:
-            with _turn:
+            # The runtime logs a line for each output that is text.
+            with _turn, silenced():
                 program = self._loaded()
                 if not {"forward", "get_labels", "get_metadata"} <= program.method_names:
                     raise foreign(path)
@@ -88,5 +96,9 @@ class _Program(ExportedModel):
             _pool = object()
         if self._pool is not _pool:
             # From the file, as an app does: a buffer would keep alive what an app frees.
-            self._program, self._pool = Runtime.get().load_program(self.path), _pool
+            # With Android's cache too, but for files that would get each other's weights from it.
+            cache = {"weight_cache_enabled": SAFE_NAME.encode() in self._content}
+            options = {"XnnpackBackend": cache}
+            self._program = Runtime.get().load_program(self.path, backend_options=options)
+            self._pool = _pool
         return self._program

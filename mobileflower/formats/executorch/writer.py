@@ -1,9 +1,13 @@
 """The graph as a .pte: one call to XNNPACK, from uint8 pixels to float32 probabilities."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from mobileflower.formats.description import Description
 from mobileflower.formats.executorch.private import program_file
@@ -11,49 +15,86 @@ from mobileflower.formats.executorch.xnnpack import xnnpack_subgraph
 from mobileflower.formats.flatc import Document
 from mobileflower.graph.graph import Graph
 
+_SCALARS = {"int8": "CHAR", "float32": "FLOAT"}
+
 
 def write(graph: Graph, description: Description, path: Path) -> None:
-    methods = [
-        _forward((1, *graph.input.shape), graph.classes),
-        _constant_method("get_labels", description.labels),
-        _constant_method(
-            "get_metadata", [replace(description, ending=graph.ending).metadata_json()]
-        ),
-    ]
     delegate = xnnpack_subgraph(graph, half=description.precision == "float16")
+    write_program(
+        replace(description, ending=graph.ending),
+        (1, *graph.input.shape),
+        graph.classes,
+        "XnnpackBackend",
+        delegate.payload(),
+        path,
+        constants=delegate.constants,
+        fixed_inputs=delegate.fixed_inputs,
+    )
+
+
+def write_program(
+    description: Description,
+    input_shape: Sequence[int],
+    classes: int,
+    backend_id: str,
+    payload: bytes,
+    path: Path,
+    compile_specs: Sequence[Document] = (),
+    constants: Mapping[str, bytes] | None = None,
+    fixed_inputs: Sequence[NDArray[Any]] = (),
+) -> None:
+    """One call to a back end, with the pixels, the `fixed_inputs` and the scores as arguments."""
+    constants = constants or {}
+    forward = _forward(input_shape, classes, fixed_inputs)
+    forward["delegates"][0] |= {"id": backend_id, "compile_specs": compile_specs}
+    methods = [
+        forward,
+        _constant_method("get_labels", description.labels),
+        _constant_method("get_metadata", [description.metadata_json()]),
+    ]
+    fixed = [values.tobytes().ljust(_with_slack(values.nbytes), b"\0") for values in fixed_inputs]
+    segments = [payload, *constants.values()]
     program = {
         "execution_plan": methods,
-        # The program has no constants of its own, but the runtime wants the reserved first one.
-        "constant_segment": {"offsets": [0]},
+        # The runtime reserves the first constant.
+        "constant_segment": {
+            "segment_index": len(segments) if fixed else 0,
+            "offsets": [0, *accumulate(map(len, fixed), initial=0)][:-1],
+        },
         "named_data": [
-            {"key": name, "segment_index": index}
-            for index, name in enumerate(delegate.constants, 1)
+            {"key": name, "segment_index": index} for index, name in enumerate(constants, 1)
         ],
     }
-    path.write_bytes(program_file(program, [delegate.payload(), *delegate.constants.values()]))
+    path.write_bytes(program_file(program, segments + [b"".join(fixed)] * bool(fixed)))
 
 
-def _forward(shape: tuple[int, ...], classes: int) -> Document:
-    # XNNPACK may read a little past the end of its input.
-    output_at = (math.prod(shape) + 31) // 16 * 16
-    call = {"instr_args_type": "DelegateCall", "instr_args": {"args": [0, 1]}}
-    delegate = {"id": "XnnpackBackend", "processed": {"location": "SEGMENT"}, "compile_specs": []}
-    values = [_tensor("BYTE", shape, 0), _tensor("FLOAT", (1, classes), output_at)]
-    return {
-        **_method("forward", values, [0], [1], [call]),
-        "delegates": [delegate],
-        "non_const_buffer_sizes": [0, output_at + 4 * classes],
-    }
+def _forward(shape: Sequence[int], classes: int, fixed: Sequence[NDArray[Any]] = ()) -> Document:
+    def planned(offset: int) -> Document:
+        return {"allocation_info": {"memory_id": 1, "memory_offset_low": offset}}
+
+    output_at = _with_slack(math.prod(shape))
+    values = [
+        _tensor("BYTE", shape, planned(0)),
+        *(
+            _tensor(_SCALARS[each.dtype.name], each.shape, {"data_buffer_idx": index})
+            for index, each in enumerate(fixed, 1)
+        ),
+        _tensor("FLOAT", (1, classes), planned(output_at)),
+    ]
+    call = {"instr_args_type": "DelegateCall", "instr_args": {"args": [*range(len(values))]}}
+    method = _method("forward", values, [0], [len(values) - 1], [call])
+    delegates = [{"processed": {"location": "SEGMENT"}}]
+    return method | {"delegates": delegates, "non_const_buffer_sizes": [0, output_at + 4 * classes]}
 
 
-def _tensor(scalar: str, shape: Sequence[int], offset: int) -> Document:
-    tensor = {
-        "scalar_type": scalar,
-        "sizes": shape,
-        "dim_order": list(range(len(shape))),
-        "allocation_info": {"memory_id": 1, "memory_offset_low": offset},
-    }
-    return {"val_type": "Tensor", "val": tensor}
+def _with_slack(size: int) -> int:
+    """XNNPACK may read a little past the end of an input."""
+    return (size + 31) // 16 * 16
+
+
+def _tensor(scalar: str, shape: Sequence[int], place: Document) -> Document:
+    tensor = {"scalar_type": scalar, "sizes": shape, "dim_order": list(range(len(shape)))}
+    return {"val_type": "Tensor", "val": tensor | place}
 
 
 def _constant_method(name: str, texts: Sequence[str]) -> Document:

@@ -67,16 +67,17 @@ class _Writer:
 
     def _convolve(self, node: Node, conv: ops.Conv, source: int) -> int:
         layout, axis = ((1, 2, 3, 0), 3) if conv.depthwise else ((0, 2, 3, 1), 0)
+        incoming, store = self._graph[node.inputs[0]].quantization, self.file.weights
+        geometry = conv.weight.shape, conv.stride, conv.padding, conv.dilation, conv.groups
+        layer = incoming, node.quantization, node.shape, geometry, conv.bounds
         if integer := conv.integer:
-            incoming = self._graph[node.inputs[0]].quantization
             assert incoming
-            weight = self.file.per_channel(integer.weight.transpose(layout), integer.scales, axis)
-            bias_scales = integer.scales * np.float32(incoming.scale)
-            bias = self.file.per_channel(integer.bias, bias_scales, 0)
+            weight = store(integer.weight.transpose(layout), layer, integer.scales, axis)
+            bias = store(integer.bias, layer, integer.scales * np.float32(incoming.scale), 0)
         else:
             stored = np.float16 if self._half else np.float32
-            weight = self.file.constant(conv.weight.permute(layout).numpy().astype(stored))
-            bias = self.file.constant(conv.bias.numpy().astype(stored))
+            weight = store(conv.weight.permute(layout).numpy().astype(stored), layer, None, axis)
+            bias = store(conv.bias.numpy().astype(stored), layer, None, 0)
         outputs, inputs, height, width = conv.weight.shape
         return self.file.node(
             "DepthwiseConv2d" if conv.depthwise else "Conv2d",
@@ -104,8 +105,8 @@ class _Writer:
         # broadcasting three at a time costs far more.
         row = offsets[:1] if np.ptp(offsets) == 0 else np.tile(offsets, (1, 1, node.shape[1], 1))
         if node.quantization is None:
-            return self.file.constant(row)
-        return self.file.constant((row + 127).astype(np.int8), Quantization(1, 127))
+            return self.file.operand(row)
+        return self.file.operand((row + 127).astype(np.int8), Quantization(1, 127))
 
     def _max_pool(self, source: int, output: int, pool: ops.MaxPool) -> int:
         window = _pairs(pooling=pool.kernel, stride=pool.stride, dilation=(1, 1))

@@ -152,9 +152,15 @@ class _Writer:
             return self.file.operator("PAD", [source, sides], padded)
 
         # Before a pool it really runs, and whole rows copy six times faster than positions.
-        rows = self._reshape(incoming, f"{node.name}/rows", source, (height, width * channels))
-        sides = self._integers(node, "sides", [[top, bottom], [left * channels, right * channels]])
-        padded = self._value(incoming, f"{node.name}/padded_rows", (shape[1], shape[2] * channels))
+        # The GPU delegate pads only tensors of four dimensions.
+        rows = self._reshape(
+            incoming, f"{node.name}/rows", source, (1, 1, height, width * channels)
+        )
+        ends = [left * channels, right * channels]
+        sides = self._integers(node, "sides", [[0, 0], [0, 0], [top, bottom], ends])
+        padded = self._value(
+            incoming, f"{node.name}/padded_rows", (1, 1, shape[1], shape[2] * channels)
+        )
         if incoming.op.bounds[0] == 0:
             self.file.operator("PAD", [rows, sides], padded)
         else:
