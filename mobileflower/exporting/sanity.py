@@ -24,6 +24,8 @@ _PHOTOS_FOR_STATISTICS = 64
 _PHOTOS_PER_CLASS_FOR_A_PATTERN = 4
 _NEARLY_ONE_CLASS = 0.75
 _AT_HOME = 0.85
+# A frozen backbone may do a little better with its own settings than with those its head had.
+_POINTS_AGAINST_THE_USER = 10
 
 
 def check_model(
@@ -79,6 +81,8 @@ def _check_by_labels(
     changed = better.setting.changes(model)
     if changed <= model.assumed:
         own, otherwise = "the assumed settings", "or give the values that it was trained with"
+    elif better.after - better.before < _POINTS_AGAINST_THE_USER:
+        return
     else:
         own, otherwise = "your settings", "or skip the checks with --max-drop 100"
     raise InputError(

@@ -122,6 +122,13 @@ def test_a_pickled_head_gives_its_activations_and_ending(tmp_path):
     assert_same_answers(types.SimpleNamespace(module=lambda x: loaded.module(x).sigmoid()), network)
 
 
+def test_a_pickled_backbone_that_was_altered_is_refused(tmp_path):
+    network = shufflenet(nn.Linear(1024, 3))
+    network.maxpool = nn.Identity()
+    with pytest.raises(InputError, match="its maxpool is Identity"):
+        load_classifier(saved(network, tmp_path))
+
+
 def test_a_heads_activation_can_be_named(tmp_path):
     head = nn.Sequential(nn.Linear(1024, 8), nn.Tanh(), *[nn.Dropout()] * 8, nn.Linear(8, 3))
     network = with_statistics(shufflenet(head))
@@ -172,7 +179,7 @@ SETTINGS = {
                 [transforms.Resize(72), transforms.CenterCrop(64), transforms.Normalize(HALF, HALF)]
             )
         },
-        Preprocessing(64, HALF, HALF),
+        Preprocessing(64, HALF, HALF, "crop"),
     ),
     "a score's mean": ({"accuracy": {"mean": 0.9, "std": 0.1}, "img_size": None}, Preprocessing()),
 }

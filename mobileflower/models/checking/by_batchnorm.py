@@ -4,7 +4,7 @@ Its statistics come from the user's own training photos or, under a frozen backb
 Either is a good explanation, so ordinary photos of any subject never count against a setting.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _IMAGENET_COLOUR, _IMAGENET_SPREAD = np.array([0.485, 0.46, 0.42]), 0.28
 _FROM_PHOTOS = np.array([0.03, 0.08, 0.2])
 _FROM_IMAGENET = np.array([0.015, 0.03, 0.2])
 _FITS, _MISFITS = 2.0, 3.0
+_COLOURING = frozenset({"mean", "std", "channels"})
 # Shares of the training photos' contrast. Objects on a plain ground have about 0.7.
 _FAINT, _VERY_FAINT = 0.5, 0.25
 # The weakest filters' share of the strong ones' contrast. Ordinary photos give over 0.4.
@@ -34,14 +35,20 @@ def likelier_preprocessing(
     layer: FirstLayer, current: Preprocessing, doubted: frozenset[str]
 ) -> Preprocessing | None:
     """One that explains the BatchNorm's statistics well, if the current one clearly doesn't."""
-    misfit = _misfit(layer, current)
+    misfit = min(_misfits(layer, current))
     if misfit < _MISFITS:
         return None
-    best = min(colourings(current, doubted), key=lambda p: _misfit(layer, p), default=current)
-    return best if _misfit(layer, best) < min(_FITS, misfit / 2) else None
+    if current.channels != "grey" and not doubted >= _COLOURING:
+        # What was stated may itself be why a frozen backbone's statistics no longer fit.
+        rgb = replace(current, channels="rgb")
+        if any(_misfits(layer, each)[1] < _FITS for each in (rgb, *colourings(rgb, _COLOURING))):
+            return None
+    best = min(colourings(current, doubted), key=lambda p: min(_misfits(layer, p)), default=current)
+    return best if min(_misfits(layer, best)) < min(_FITS, misfit / 2) else None
 
 
-def _misfit(layer: FirstLayer, preprocessing: Preprocessing) -> float:
+def _misfits(layer: FirstLayer, preprocessing: Preprocessing) -> tuple[float, float]:
+    """How far the training photos would have been from the given ones, and from ImageNet's."""
     reading = layer.reading(preprocessing)
 
     def distance(colour: Values, scale: float, usual: Values) -> float:
@@ -50,7 +57,7 @@ def _misfit(layer: FirstLayer, preprocessing: Preprocessing) -> float:
         return float(np.linalg.norm(np.array([hue, difference.mean(), np.log(scale)]) / usual))
 
     as_imagenet = reading.scale * _IMAGENET_SPREAD / max(layer.spread, 1e-6)
-    return min(
+    return (
         distance(layer.colour, reading.scale, _FROM_PHOTOS),
         distance(_IMAGENET_COLOUR, as_imagenet, _FROM_IMAGENET),
     )

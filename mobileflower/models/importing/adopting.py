@@ -64,7 +64,7 @@ def adopt(found: Found, classes: Sequence[str], options: ModelOptions) -> Classi
     elif ending == "sigmoid":
         what += ", which gives each label its own chance"
     if any(isinstance(layer, GuessedActivation) for layer in module.modules()):
-        what += f", with --activation {options.get('activation') or 'relu'} in its head"
+        what += f", whose head is taken to have --activation {options.get('activation') or 'relu'}"
         assumed |= frozenset() if options.get("activation") else {"activation"}
     announce(what, preprocessing, assumed)
     return Classifier(module, found.arch, labels, preprocessing, ending=ending, assumed=assumed)

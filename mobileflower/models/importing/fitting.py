@@ -15,6 +15,10 @@ from mobileflower.models.importing.signatures import in_head
 from mobileflower.models.options import Activation
 
 
+class Altered(Mismatch):
+    """The weights fit, but the backbone that was pickled computes something else."""
+
+
 class _Features(nn.Module):
     """A network up to its pooling, where fastai cuts it."""
 
@@ -43,6 +47,7 @@ def network_with(
         own = {k: t for k, t in network.state_dict().items() if "num_batches_tracked" not in k}
         backbone = {key: tensor for key, tensor in own.items() if not in_head(key)}
         _copy(_renamed(parts.backbone, backbone), backbone)
+        _check_pickled(network, modules, parts.prefix)
         head = layers_in({key: tensor for key, tensor in own.items() if in_head(key)})
         if {"1.2.running_mean", "1.4.weight"} <= parts.head.keys() and parts.prefix[:2] == "0.":
             return _with_fastai_head(network, given, modules, activation).eval()
@@ -92,6 +97,20 @@ def _copy(given: Weights, own: Weights) -> None:
         if given[key].shape != tensor.shape:
             raise Mismatch(f"its {key} is {list(given[key].shape)}, not {list(tensor.shape)}")
         tensor.copy_(given[key])
+
+
+def _check_pickled(network: nn.Module, modules: dict[str, Inert], prefix: str) -> None:
+    """People remove a pooling or change a stride, which only a pickled module shows."""
+    for name, layer in network.named_modules():
+        pickled = modules.get(prefix + name)
+        if pickled is None or in_head(name):
+            continue
+        own, theirs = type(layer).__name__, type(pickled).__name__
+        if isinstance(layer, nn.Conv2d | nn.MaxPool2d | nn.ReLU) and own != theirs:
+            raise Altered(f"its {name} is {theirs}, not {own}")
+        for setting in ("stride", "dilation"):
+            if isinstance(layer, nn.Conv2d) and pickled.get(setting) != getattr(layer, setting):
+                raise Altered(f"its {name} has another {setting}")
 
 
 def _some(keys: list[str]) -> str:

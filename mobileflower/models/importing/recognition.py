@@ -8,7 +8,7 @@ from torch import nn
 from mobileflower.errors import InputError
 from mobileflower.models.architectures.catalogue import ARCHITECTURES
 from mobileflower.models.importing.files.checkpoints import Checkpoint
-from mobileflower.models.importing.fitting import network_with
+from mobileflower.models.importing.fitting import Altered, network_with
 from mobileflower.models.importing.heads import Mismatch
 from mobileflower.models.importing.parts import Parts
 from mobileflower.models.importing.twins import likeliest
@@ -50,7 +50,7 @@ def fitted(
     try:
         return network_with(parts, checkpoint.modules, arch, size, activation)
     except Mismatch as mismatch:
-        advice = _next_step(parts, arch)
+        advice = _OWN_NETWORK if isinstance(mismatch, Altered) else _next_step(parts, arch)
         raise InputError(f"{path} doesn't fit {arch}: {mismatch}. {advice}") from mismatch
 
 

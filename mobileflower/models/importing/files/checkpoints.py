@@ -112,8 +112,7 @@ def _refuse_others(content: Any, path: Path) -> None:
         if type(place).__module__.startswith("ultralytics."):
             raise InputError(
                 f"{path} is an Ultralytics model, which only its own code can rebuild. Run "
-                f"`yolo export model={path} format=onnx`, and give that .onnx file as MODEL, "
-                "with --mean 0 0 0 --std 1 1 1 --resize crop."
+                f"`yolo export model={path} format=onnx`, and give that .onnx file as MODEL."
             )
         if type(place).__name__ == "_rebuild_qtensor":
             raise InputError(f"{path} is already quantized. Give the float checkpoint.")

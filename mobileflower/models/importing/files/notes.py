@@ -79,6 +79,8 @@ def notes_in(content: Any, weights: Mapping[str, torch.Tensor]) -> Notes:
     settings = _first(map(_shape, sizes), {}) | _first(normalisations, {})
     if any(str(order).lower() == "bgr" for order in saved(_CHANNELS) if isinstance(order, str)):
         settings["channels"] = "bgr"
+    if objects("CenterCrop") or any(each.get("method") == "crop" for each in objects("Resize")):
+        settings["resize"] = "crop"
     vocabularies = (plain(each) for each in objects("CategoryMap"))
     classes = _first(map(_classes, (*saved(_CLASSES), *vocabularies)), ())
     return Notes(classes, _first((n for n in saved(_ARCHES) if isinstance(n, str)), None), settings)
