@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -50,10 +51,9 @@ def export(
         claiming(out, KIND, replace=True, overwrite=overwrite, writes=writes, inputs=inputs),
         tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch,
     ):
-        scoring = None if data is None else open_dataset(data, labels)
-        calibrating = (
-            None if calibration in (None, "synthetic") else open_dataset(str(calibration), labels)
-        )
+        photos_in = partial(open_dataset, labels=labels, labels_optional=True)
+        scoring = None if data is None else photos_in(data)
+        calibrating = None if calibration in (None, "synthetic") else photos_in(str(calibration))
 
         # These import torch, so mistakes in the arguments are reported first.
         from mobileflower.exporting.choosing_photos import choose_photos

@@ -59,7 +59,7 @@ def verify(
         photos = export.photos
         used = replace(stored.measured_on, description=photos.description, photos=len(photos))
     else:
-        given = relabelled(open_dataset(data).for_scoring, export.labels)
+        given = relabelled(open_dataset(data, labels_optional=True).for_scoring, export.labels)
         photos, used = unseen_part(without_broken(given), export.seen)
     gate = Gate(export.float_model, photos, used, limits)
     if accelerator == "npu":
