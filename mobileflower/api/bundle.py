@@ -112,7 +112,7 @@ def bundle(
 def _changes(module: AppModule, assets: ModelAssets, sources: Sources) -> Changes:
     """In the order of writing: nothing comes before what it refers to."""
     changes, shipment = Changes(module.build.root), assets.shipment
-    needs = Needs(shipment.target, assets.accelerator, shipment.tflite_release())
+    needs = Needs(shipment.target, assets.accelerator, shipment.tflite_release)
     edit_gradle(changes, module.build, needs)
     if assets.accelerator == "npu":
         prepare_for_npu(changes, module)

@@ -216,6 +216,8 @@ def test_edited_labels_are_counted_and_a_miscount_is_refused(app, export_folder)
     assert note.startswith("2 of the 3 labels are edited")
     labels.write_bytes(b"one\ntwo\n")
     assert_one_line_error(cli("bundle", export_folder, "--app", app), 2, "2 lines for 3 classes")
+    labels.write_bytes("Hahnenfuß\nKornblume\nMohn\n".encode("cp1252"))
+    assert_one_line_error(cli("bundle", export_folder, "--app", app), 2, "UTF-8")
 
 
 def test_replacing_a_model_says_how_its_labels_change(app, export_folder, tmp_path):
@@ -240,6 +242,14 @@ def test_anyones_tflite_goes_in_as_bytes_in_and_floats_out(app, tmp_path, traits
         "size=16\nresize=stretch\nwidth=24\n" in bundled.with_name("tflite.properties").read_text()
     )
     assert mobileflower.bundle(file, app, check=True).held
+
+
+def test_the_app_is_told_that_a_model_gives_several_labels(app, tmp_path):
+    file = write_model(tmp_path / "theirs.tflite", shape=(1, 16, 16, 3))
+    cli("bundle", file, "--app", app, "--ending", "sigmoid")
+    assert (
+        "\nending=SIGMOID\n" in (app / ASSETS / "mobileflower/model/tflite.properties").read_text()
+    )
 
 
 def test_a_check_passes_only_while_the_app_holds_this_export(app, export_folder, odd_export):

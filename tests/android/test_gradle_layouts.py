@@ -33,7 +33,7 @@ LAYOUTS = [
 def edit(app, target="tflite", accelerator="cpu"):
     build = find_module(app, None, None).build
     changes = Changes(build.root)
-    edit_gradle(changes, build, Needs(target, accelerator, (2, 3)))
+    edit_gradle(changes, build, Needs(target, accelerator))
     changes.apply()
     return GradleScript.read(build.file), changes.steps
 

@@ -99,9 +99,12 @@ class ModelAssets:
         model, labels = self.facts["model"], self.facts["labels"]
         if is_edited(assets / model):
             yield f"{model} is no longer the file that was bundled"
-        classes = len(self.shipment.labels)
-        if is_edited(assets / labels) and (count := len(lines_of(assets / labels))) != classes:
-            yield f"{labels} has {count:,} lines for {classes:,} classes"
+        if is_edited(assets / labels):
+            lines, classes = lines_of(assets / labels), len(self.shipment.labels)
+            if any("\N{REPLACEMENT CHARACTER}" in line for line in lines):
+                yield f"{labels} isn't saved as UTF-8"
+            elif len(lines) != classes:
+                yield f"{labels} has {len(lines):,} lines for {classes:,} classes"
 
     def _relabelling(self, assets: Path, earlier: dict[str, str]) -> str:
         file, labels = assets / earlier["labels"], self.shipment.labels

@@ -23,6 +23,8 @@ from mobileflower.formats.registry import open_exported
 
 _PHOTOS = 8
 _CANDIDATES = 24
+# How far a level of noise may move a score: a quarter of what the app's test allows.
+_STEADY = 0.025
 # Between the bytes that are compared. A prime, so that they fall on every channel and column.
 _STEP = 211
 
@@ -50,10 +52,10 @@ def add_references(changes: Changes, model: ModelAssets, assets: Path) -> None:
     runner = open_exported(shipment.file)
     scores = runner.probabilities(pixels)
     # A near-tie swings with the rounding of a filter or a processor, and would fail a sound app.
-    nudge = np.random.default_rng(0).integers(-1, 2, pixels.shape, np.int16)
-    swing = np.abs(runner.probabilities((pixels + nudge).clip(0, 255).astype(np.uint8)) - scores)
-    doubt = (scores * (1 - scores)).max(axis=1) + swing.max(axis=1)
-    chosen = np.argsort(doubt, kind="stable")[:_PHOTOS]
+    surest = np.argsort(-scores.max(axis=1), kind="stable")[:_PHOTOS]
+    nudged = pixels[surest] + np.random.default_rng(0).integers(-1, 2, pixels.shape[1:], np.int16)
+    swing = np.abs(runner.probabilities(nudged.clip(0, 255).astype(np.uint8)) - scores[surest])
+    chosen = surest[swing.max(axis=1) <= max(_STEADY, swing.max(axis=1).min())]
     facts["cases"] = len(chosen)
     for number, position in enumerate(chosen):
         rotation = number % 4 * 90

@@ -14,6 +14,7 @@ from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.errors import InputError
 from mobileflower.exporting.folder import open_export
 from mobileflower.formats.registry import FORMATS, target_of
+from mobileflower.models.imported.model import ImportedModel
 from mobileflower.models.opening import open_model
 from mobileflower.models.options import ModelOptions, given_options
 
@@ -32,8 +33,6 @@ class Shipment:
     summary: str
 
     def tflite_release(self) -> Version:
-        if self.target != "tflite":
-            return ()
         from mobileflower.formats.tflite.facts import read_facts
 
         return read_facts(self.file).oldest_runtime or ()
@@ -61,7 +60,7 @@ def open_shipment(
     model = open_model(out, **options)
     with tempfile.TemporaryDirectory(prefix="mobileflower-") as scratch:
         file = out
-        if hasattr(model, "write_wrapped"):
+        if isinstance(model, ImportedModel):
             model.write_wrapped(file := Path(scratch, FORMATS[own].file_name))
         photos = open_dataset(str(files("mobileflower_calibration") / "images")).everything
         summary = "This file comes with no verdict. `mobileflower evaluate` measures it on photos."

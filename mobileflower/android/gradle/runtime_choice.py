@@ -1,6 +1,6 @@
 """Which runtime an app gets. What it has stays, and nothing is added that would stop its build."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from mobileflower.android.bundle.changes import Changes
@@ -19,6 +19,7 @@ from mobileflower.android.runtimes import (
 from mobileflower.errors import InputError
 
 _LITERT = RUNTIMES["tflite"]
+_MEASURED = f"`bench` measures {_LITERT.library.version}, whose kernels are newer."
 _TFLITE = "org.tensorflow:tensorflow-lite"
 # The last release under that name. Those after it are LiteRT 1.0.1 in disguise.
 _LAST_TFLITE = "2.16.1"
@@ -29,7 +30,7 @@ _PLAY_SERVICES = "com.google.android.gms:play-services-tflite"
 class Needs:
     target: str
     accelerator: Accelerator = "cpu"
-    tflite_release: Version = ()
+    tflite_release: Callable[[], Version] = tuple
     """The oldest TensorFlow Lite that has the file's operators."""
 
 
@@ -45,7 +46,7 @@ def runtime_libraries(changes: Changes, build: GradleBuild, needs: Needs) -> lis
     if needs.accelerator != "cpu":
         return _accelerated(changes, build, relatives, needs.accelerator)
     if old := [library for library in relatives if library.module.startswith(_TFLITE)]:
-        return _beside_tflite(changes, old, needs.tflite_release)
+        return _beside_tflite(changes, old, needs.tflite_release())
     if held := _find(relatives, _LITERT.library.module):
         version = version_numbers(held.version) or ()
         if version < (1, 4) or version[:2] == (2, 0):
@@ -54,6 +55,8 @@ def runtime_libraries(changes: Changes, build: GradleBuild, needs: Needs) -> lis
                 f"Change {held}, and any other LiteRT library, to version {wanted.library.version}"
                 ", which has the Interpreter API and is aligned for 16 KB pages."
             )
+        elif version < _LITERT.line:
+            changes.note(f"The app keeps {held}. {_MEASURED}")
         return []
     if any(library.module.startswith(_PLAY_SERVICES) for library in relatives):
         changes.ask(
@@ -68,8 +71,7 @@ def runtime_libraries(changes: Changes, build: GradleBuild, needs: Needs) -> lis
         reasons.append(f"{_LITERT.library.version} needs {' and '.join(lacking)}")
     if reasons:
         changes.note(
-            f"The app gets LiteRT {LITERT_1.library.version}, because {reasons[0]}. "
-            f"`bench` measures {_LITERT.library.version}, whose kernels are newer."
+            f"The app gets LiteRT {LITERT_1.library.version}, because {reasons[0]}. {_MEASURED}"
         )
     return [_required(changes, build, LITERT_1 if reasons else _LITERT)]
 
