@@ -15,7 +15,7 @@ from mobileflower.training.partition import partition
 from mobileflower.training.plan import make_plan
 from mobileflower.training.publish import publishing_run
 from mobileflower.training.resuming import claiming_run, description_of
-from mobileflower.training.trainer import Trainer, scored
+from mobileflower.training.trainer import HeldOut, Trainer
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class TrainResult:
     class_counts: dict[str, int]
     """Each class's name and its number of photos."""
     photos: dict[str, int]
-    """How many were for training, validation, held out, unlabelled and skipped as broken."""
+    """How many there were for each purpose, and how many were skipped as broken."""
     parameters: int
     trainable_parameters: int
     validation: dict[str, Scores]
     """Each candidate's scores, with the teacher's and the blend's for comparison."""
     chosen: str
-    held_out: Scores | None
+    held_out: HeldOut | None
     """The chosen candidate's, on photos that played no part in training or in choosing it."""
     history: list[Epoch]
 
@@ -61,6 +61,7 @@ def train(
     live_teacher: bool | None = None,
     guide: str | Path | None = None,
     unlabelled: str | Path | None = None,
+    others: str | Path | None = None,
     split: Sequence[float] | None = None,
     seed: int = 0,
     resume: bool = False,
@@ -69,7 +70,8 @@ def train(
     """Train on `data` and write a run folder to `out`. None leaves a setting to the recipe.
 
     `teacher` is a run folder, an architecture or "none". `split` gives the shares of training,
-    validation and held-out photos, and replaces the dataset's own splits.
+    validation and held-out photos, and replaces the dataset's own splits. `others` are photos
+    that should get "none of these".
     """
     out = Path(out).expanduser()
     plan = make_plan(
@@ -90,10 +92,17 @@ def train(
     )
     if unlabelled and not plan.recipe.distillation:
         raise InputError("--unlabelled photos need a teacher. Pass --recipe distill, or drop them.")
-    inputs = data, unlabelled, weights, teacher_weights, *map(description_of, (teacher, guide))
+    inputs = (
+        data,
+        unlabelled,
+        others,
+        weights,
+        teacher_weights,
+        *map(description_of, (teacher, guide)),
+    )
 
     with claiming_run(out, resume, overwrite, inputs), best_hardware() as hardware:
-        parts = partition(data, split, seed, unlabelled)
+        parts = partition(data, split, seed, unlabelled, others)
         if epochs is None:
             plan = plan.lengthened_for(len(parts.taught))
         student = plan.student(parts.classes, seed)
@@ -107,16 +116,14 @@ def train(
         }
         trainer = Trainer.begin(plan, parts, seed, hardware, out, resume, settings)
         student, plan, outcome = trainer.best_of(student, plan)
-        parts = trainer.parts
-        answers = trainer.probabilities(student, parts.held_out)
+        student, parts = trainer.finished(student, outcome.answers), trainer.parts
+        tutor = plan.recipe.distillation and trainer.teacher
 
         result = TrainResult(
             out,
             student.arch,
             plan.name,
-            trainer.teacher.classifier.arch
-            if trainer.teacher and plan.recipe.distillation
-            else None,
+            tutor.classifier.arch if tutor else None,
             student.preprocessing.size,
             seed,
             parts.name,
@@ -127,7 +134,7 @@ def train(
             outcome.trainable_parameters,
             outcome.validation,
             outcome.chosen,
-            scored(answers, parts.held_out) if parts.held_out else None,
+            trainer.held_out(student),
             outcome.history,
         )
         if hardware.leads:

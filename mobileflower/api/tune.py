@@ -52,6 +52,7 @@ def tune(
     teacher: str | Path | None = None,
     teacher_weights: str | Path | None = None,
     unlabelled: str | Path | None = None,
+    others: str | Path | None = None,
     split: Sequence[float] | None = None,
     seed: int = 0,
     resume: bool = False,
@@ -66,10 +67,12 @@ def tune(
     goal = goal_of(max_ms, max_instructions, max_drop, minutes)
     plans = candidate_plans(archs, sizes, weights, teacher, teacher_weights)
     meter = choose_meter(device, needs_phone=bool(max_ms), needs_qemu=bool(max_instructions))
-    inputs = data, unlabelled, weights, teacher_weights, description_of(teacher)
+    inputs = data, unlabelled, others, weights, teacher_weights, description_of(teacher)
 
     with claiming_run(out, resume, overwrite, inputs), best_hardware() as hardware:
-        parts = affordable_photos(partition(data, split, seed, unlabelled), minutes, hardware, seed)
+        parts = affordable_photos(
+            partition(data, split, seed, unlabelled, others), minutes, hardware, seed
+        )
         progress.note(f"Searching for {minutes:g} minutes. Cost is in {meter.unit}.")
         settings = {"options": repr((plans, goal, minutes, seed)), "units of cost": meter.unit}
         trainer = Trainer.begin(plans[0], parts, seed, hardware, out, resume, settings)
@@ -86,7 +89,8 @@ def tune(
         trials = search.refine(result.trials)
 
         chosen = goal.choose(trials, len(parts.validation))
-        student, result = search.model(chosen), replace(result, trials=trials, chosen=chosen)
+        student = trainer.finished(search.model(chosen))
+        result = replace(result, trials=trials, chosen=chosen)
         if parts.held_out:
             report = gated(student, calibration_photos(trainer), parts.held_out)
             result = replace(result, held_out=report.files[0].parity.scores, gate=report.summary)

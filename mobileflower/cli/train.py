@@ -20,6 +20,7 @@ _SHARED = (
     click.option("--teacher", metavar="T", help="A run folder, an architecture, or none."),
     click.option("--teacher-weights", metavar="FILE", help="A named teacher's pretrained weights."),
     click.option("--unlabelled", metavar="DATA", help="More photos, for the teacher to label."),
+    click.option("--others", metavar="DATA", help='Photos that should get "none of these".'),
     click.option(
         "--split",
         metavar="A/B/C",
@@ -63,6 +64,11 @@ def _summary(result: TrainResult) -> Iterator[str]:
             for name, photos, s in scored
         ]
         yield from ("", *table([("Model", "Photos", "Top-1", "Macro-F1", "Log loss"), *rows]), "")
+    if held_out := result.held_out:
+        yield (
+            f'{held_out.turned_away:.1f}% of the held-out photos get "none of these". '
+            f"The calibration error is {held_out.calibration_error:.3f}."
+        )
     yield f"Wrote {result.run}. Next: mobileflower export {result.run} --target tflite"
 
 

@@ -17,11 +17,13 @@ from mobileflower.data.photos.screening import without_broken
 from mobileflower.data.photos.sets import Photo, PhotoSet
 from mobileflower.data.splits import balanced_sample, lasting_sample, split
 from mobileflower.errors import InputError
+from mobileflower.training.unknown.finishing import check_others
 
 DEFAULT_SHARES = (70, 10, 20)
 # Enough for the gate to resolve a point, and few enough to keep in the run folder.
 _MOST_HELD_OUT = 2000
 _FEWEST_PER_CLASS = 5
+_MOST_OTHERS = 1500
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Partition:
     held_out: PhotoSet
     """Either of these two may be empty."""
     unlabelled: tuple[Photo, ...] = ()
+    others: tuple[Photo, ...] = ()
+    """Examples of what to turn away."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -57,6 +61,7 @@ class Partition:
             "validation": len(self.validation),
             "held_out": len(self.held_out),
             "unlabelled": len(self.unlabelled),
+            "others": len(self.others),
             "broken": len(skipped),
         }
 
@@ -93,7 +98,11 @@ class Partition:
 
 
 def partition(
-    data: str | Path, shares: Sequence[float] | None, seed: int, unlabelled: str | Path | None
+    data: str | Path,
+    shares: Sequence[float] | None,
+    seed: int,
+    unlabelled: str | Path | None,
+    others: str | Path | None = None,
 ) -> Partition:
     """Keep the dataset's own splits, unless `shares` asks for new ones."""
     if shares is not None and not (
@@ -107,6 +116,7 @@ def partition(
         raise InputError(f"--seed is {seed}. Give a whole number, zero or more.")
     dataset = open_dataset(data)
     extra = open_dataset(unlabelled).everything if unlabelled else None
+    unwanted = open_dataset(others).everything if others else None
     if len(dataset.classes) < 2:
         raise InputError(
             f"{data} has {'one class' if dataset.classes else 'no classes'}, and training needs "
@@ -128,7 +138,15 @@ def partition(
     )
     listed = ", ".join(f"{name} ({count:,})" for name, count in made.class_counts().items())
     progress.note(f"{made.name} has {len(made.classes):,} classes: {listed}.")
-    return replace(made, unlabelled=_new_photos(extra, made)) if extra else made
+    if extra:
+        made = replace(made, unlabelled=_new_photos(extra, made, "--unlabelled"))
+    if unwanted:
+        sample = lasting_sample(unwanted, _MOST_OTHERS, seed)
+        made = replace(made, others=_new_photos(sample, made, "--others"))
+        if not made.others:
+            raise InputError(f"--others {others} holds only the classes' own photos. Give others.")
+        check_others(made.others)
+    return made
 
 
 def _own_splits(dataset: Dataset, seed: int) -> Sequence[PhotoSet]:
@@ -156,11 +174,11 @@ def _check_classes(train: PhotoSet) -> None:
         )
 
 
-def _new_photos(extra: PhotoSet, parts: Partition) -> tuple[Photo, ...]:
+def _new_photos(extra: PhotoSet, parts: Partition, option: str) -> tuple[Photo, ...]:
     """The extra photos that aren't copies of a labelled one, least of all a held-out one."""
     sets = {"train": parts.train, "val": parts.validation, "test": parts.held_out}
     sets["extra"] = without_broken(extra)
     copies = {found.photo for found in straddling(sets) if found.split == "extra"}
     if copies:
-        progress.note(f"Left out {len(copies):,} unlabelled photos that copy labelled ones.")
+        progress.note(f"Left out {len(copies):,} {option} photos that copy labelled ones.")
     return tuple(replace(p, label=None) for p in sets["extra"].photos if p not in copies)

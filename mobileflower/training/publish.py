@@ -26,7 +26,7 @@ def calibration_photos(trainer: Trainer, count: int = _CALIBRATION_PHOTOS) -> Ph
 
 def _with_photos(student: Classifier, trainer: Trainer) -> Classifier:
     parts, teacher = trainer.parts, trainer.teacher
-    seen = marks_of(parts.taught + parts.validation.photos)
+    seen = marks_of(parts.taught + parts.validation.photos + parts.others)
     return replace(
         student,
         calibration=calibration_photos(trainer),

@@ -19,7 +19,8 @@ from mobileflower.training.hardware import Hardware, leads
 _FOLDER = ".unfinished"
 _SETTINGS = "settings"
 _ENTRIES = (
-    *(DESCRIPTION, "model.safetensors", "trained_on.txt", "calibration", "held_out", "example.jpg"),
+    *(DESCRIPTION, "model.safetensors", "detector.safetensors", "trained_on.txt"),
+    *("calibration", "held_out", "example.jpg"),
     *("training.json", "curves.png", "tuning.json", "tuning.png"),
 )
 

@@ -12,7 +12,8 @@ from mobileflower.data.photos.decoding import pixel_batches
 from mobileflower.data.photos.sets import PhotoSet
 from mobileflower.models.architectures.catalogue import head_of
 from mobileflower.models.classifier import Classifier
-from mobileflower.scoring.metrics import Scores, scores_of
+from mobileflower.scoring.answers import answer_all
+from mobileflower.scoring.metrics import Scores, calibration_error, scores_of
 from mobileflower.training.caches.pixels import decoded_once, with_room_to_crop
 from mobileflower.training.distilling.guide import Guide
 from mobileflower.training.distilling.teacher import Teacher, labels_of, prepare_teacher
@@ -25,6 +26,7 @@ from mobileflower.training.partition import Partition
 from mobileflower.training.plan import Plan
 from mobileflower.training.recipes import Phase
 from mobileflower.training.resuming import Checkpoints
+from mobileflower.training.unknown.finishing import finished
 
 
 @dataclass
@@ -34,6 +36,15 @@ class Outcome:
     """Each candidate's scores, with the teacher's and the blend's for comparison."""
     chosen: str = ""
     trainable_parameters: int = 0
+    answers: torch.Tensor | None = None
+    """The chosen candidate's, for the validation photos, from before it was fitted to them."""
+
+
+@dataclass(frozen=True)
+class HeldOut(Scores):
+    turned_away: float = 0.0
+    """The percentage of these photos that get "none of these"."""
+    calibration_error: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -126,8 +137,27 @@ class Trainer:
                 key=lambda name: sign * getattr(outcome.validation[name], recipe.chooses_by),
             )
         outcome.trainable_parameters = trainable[outcome.chosen]
+        outcome.answers = answers[outcome.chosen]
         module.load_state_dict(states[outcome.chosen])
         return outcome
+
+    def finished(self, student: Classifier, answers: torch.Tensor | None = None) -> Classifier:
+        """A copy with calibrated scores and "none of these"."""
+        parts = self.parts
+        return finished(
+            student, parts.train, parts.validation, self.hardware, parts.others, answers
+        )
+
+    def held_out(self, model: Classifier) -> HeldOut | None:
+        if not (self.parts.held_out and self.hardware.leads):
+            return None
+        (answers,), labels = answer_all([model], self.parts.held_out), self.parts.held_out.labels
+        assert labels is not None
+        return HeldOut(
+            **vars(scores_of(answers, labels)),
+            turned_away=100 * float((answers.sum(1) < 0.5).mean()),
+            calibration_error=calibration_error(answers.max(1), answers.argmax(1) == labels),
+        )
 
     def frozen(self, student: Classifier) -> tuple[Examples, Examples | None]:
         """The untrained backbone's features of the training and the validation photos."""

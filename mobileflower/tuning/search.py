@@ -14,6 +14,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from mobileflower import progress
 from mobileflower.data.photos.preprocessing import Pixels
@@ -150,10 +151,14 @@ class Search:
         self, student: Classifier, epochs: int, cost: float | None, projection: dict[str, Any]
     ) -> dict[str, Any]:
         parts, preprocessing = self.trainer.parts, student.preprocessing
-        with int8_file(student, self._photos) as file:
+        # As it would ship: "none of these" has a cost, and calibration makes log losses comparable.
+        shipped = self.trainer.finished(student)
+        with int8_file(shipped, self._photos) as file:
             (answers,) = answer_all([open_exported(file)], parts.validation)
-            cost = cost or self.meter.cost(student, file)
-        scores = scored(torch.tensor(answers), parts.validation)
+            cost = cost or self.meter.cost(shipped, file)
+        scores = scored(
+            functional.normalize(torch.tensor(answers), p=1, eps=1e-30), parts.validation
+        )
         trial = Trial(student.arch, preprocessing.size, cost, epochs, scores.top1, scores.log_loss)
         state = {"module": student.module.state_dict(), "projection": projection}
         self.trainer.checkpoints.save(_key(trial), state)

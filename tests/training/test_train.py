@@ -12,6 +12,7 @@ import mobileflower
 from mobileflower.data.duplicates.seen import recognised
 from mobileflower.data.layouts.datasets import open_dataset
 from mobileflower.data.photos.decoding import load_pixels
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.models.classifier import normalised
 from mobileflower.models.runs import load_run
 from mobileflower.training.hardware import Hardware
@@ -162,6 +163,33 @@ def test_photos_that_the_teacher_saw_are_not_held_out(head_run, photo_folder, ti
     kept, seen = load_run(result.run).held_out, load_run(head_run.run).trained_on
     assert 0 < len(kept) < len(partition(photo_folder, None, 1, None).held_out)
     assert not {photo.digest() for photo in kept.photos} & seen
+
+
+def test_a_trained_model_turns_away_blank_frames_and_keeps_its_own(head_run):
+    model = load_run(head_run.run)
+    blank = np.stack([np.full((32, 32, 3), value, np.uint8) for value in (0, 128, 255)])
+    assert model.ending == "open"
+    assert (model.probabilities(blank).sum(1) < 0.5).all()
+    assert head_run.held_out.turned_away < 15
+    assert head_run.held_out.calibration_error < 0.2
+
+
+def test_others_are_turned_away_though_they_look_like_the_classes(photo_folder, tiny, tmp_path):
+    known = shutil.copytree(photo_folder, tmp_path / "known")
+    others = shutil.move(known / "poppy", tmp_path / "others")
+    poppies = np.stack([Preprocessing(32).fit(draw_flower(2, 700 + n)) for n in range(30)])
+
+    def turned_away(name, **more):
+        result = mobileflower.train(known, tmp_path / name, recipe="head", **tiny, **more)
+        assert result.held_out.turned_away <= 20
+        return np.mean(load_run(result.run).probabilities(poppies).sum(1) < 0.5)
+
+    assert turned_away("shown", others=others) >= turned_away("not shown") + 0.2
+
+
+def test_others_that_are_the_classes_own_photos_are_refused(photo_folder, tmp_path):
+    result = cli("train", photo_folder, "--others", photo_folder / "poppy", "-o", tmp_path)
+    assert_one_line_error(result, 2, "only the classes' own photos")
 
 
 def test_the_classes_are_shown_with_their_counts(tiny, tmp_path):

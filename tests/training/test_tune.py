@@ -52,6 +52,7 @@ def test_a_killed_search_resumes_and_writes_a_run(
         (size, epochs) for size in (32, 48) for epochs in (0, 1, 2)
     ]
     assert result.chosen.size == load_run(tmp_path).preprocessing.size == 32
+    assert load_run(tmp_path).ending == "open"
     assert result.held_out.top1 > 60
     assert "model.tflite loses" in result.gate
     assert len(json.loads((tmp_path / "tuning.json").read_text())["trials"]) == 6
