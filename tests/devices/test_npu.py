@@ -54,7 +54,7 @@ def gap(file, graph):
 
 @pytest.fixture(scope="module")
 def small():
-    return graphs("hard swish", "strided", "squeeze and excite")
+    return graphs("hard swish", "strided", "max pool", "squeeze and excite")
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +167,7 @@ def test_idioms_for_xnnpack_are_undone(small, tmp_path):
     FORMATS["tflite"].write(small[1], networks.description("int8"), tmp_path / "model.tflite")
     written = translate(TfliteFile(tmp_path / "model.tflite"))
     before, after = ([each.kind for each in n.operators] for n in (written, fitted(written)))
-    assert "Pad" in before and "Pad" not in after
+    assert before.count("Pad") > 1 and "Pad" not in after and after.count("Reshape") == 1
     assert "HardSwish" in after and "HardSwish" not in before
     assert written.floats and not fitted(written).floats
 

@@ -78,19 +78,11 @@ def _translated(model: Graph | Path, description: Description) -> Network:
 def write_pte(
     binary: bytes, network: Network, description: Description, chip: Snapdragon, path: Path
 ) -> None:
-    from mobileflower.formats.executorch.private import program_file
-    from mobileflower.formats.executorch.writer import _constant_method, _forward
+    from mobileflower.formats.executorch.writer import write_program
 
-    forward = _forward(network.input.shape, network.output.shape[-1])
     settings = {"key": "qnn_compile_spec", "value": list(options(chip, floats=network.floats))}
-    forward["delegates"][0] |= {"id": "QnnBackend", "compile_specs": [settings]}
-    methods = [
-        forward,
-        _constant_method("get_labels", description.labels),
-        _constant_method("get_metadata", [description.metadata_json()]),
-    ]
-    program = {"execution_plan": methods, "constant_segment": {"offsets": [0]}}
-    path.write_bytes(program_file(program, [binary]))
+    shape, classes = network.input.shape, network.output.shape[-1]
+    write_program(description, shape, classes, "QnnBackend", binary, path, [settings])
 
 
 def _write_onnx(

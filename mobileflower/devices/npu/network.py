@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 # ExecuTorch runs the graph that has its method's name.
 GRAPH, INPUT, OUTPUT = "forward", "image", "probabilities"
+CONVOLUTIONS = "Conv2d", "DepthWiseConv2d"
 
 
 @dataclass(frozen=True, eq=False)

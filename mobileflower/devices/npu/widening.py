@@ -1,0 +1,78 @@
+"""16-bit activations: in the layers that need them, and for the scores."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from mobileflower.devices.npu.network import CONVOLUTIONS, Network, Operator, Tensor
+
+_WEIGHTED = *CONVOLUTIONS, "FullyConnected"
+_MOVING = "Reshape", "StridedSlice"
+_SCORING = "Softmax", "Sigmoid"
+# The scales and zero of 16-bit values from 0 to 1.
+_CHANCES: tuple[tuple[float, ...], int] = (2.0**-16,), 0
+
+
+def widen(network: Network, nodes: Collection[str]) -> Network:
+    """Give `nodes` 16-bit inputs and outputs over the same ranges. Weights keep their 8 bits."""
+    prefixes = tuple(f"{name}/" for name in nodes)
+    made, operators = {network.input.name}, []
+
+    def available(tensor: Tensor, wide: bool) -> Tensor:
+        wanted, other = (tensor.widened(), tensor) if wide else (tensor, tensor.widened())
+        if tensor.data is None and wanted.name not in made:
+            operators.append(Operator("Convert", (other,), wanted))
+            made.add(wanted.name)
+        return wanted
+
+    for operator in network.operators:
+        wide = operator.output.name.startswith(prefixes)
+        if operator.kind in (*_MOVING, "Dequantize") and operator.inputs[0].name not in made:
+            wide = True  # Narrowing first would only lose bits.
+        if operator.kind in _WEIGHTED:
+            source, weight, *bias = operator.inputs
+            inputs = available(source, wide), weight, *(map(_finer, bias) if wide else bias)
+        else:
+            inputs = tuple(available(tensor, wide) for tensor in operator.inputs)
+        output = operator.output.widened() if wide else operator.output
+        operators.append(replace(operator, inputs=inputs, output=output))
+        made.add(output.name)
+    return Network(network.input, operators)
+
+
+def fix_ending(network: Network) -> Network:
+    """Compute the scores in 16-bit integers, so that the NPU needs no floating point."""
+    kinds = [operator.kind for operator in network.operators]
+    if kinds.count("Dequantize") != 1:
+        return network
+    at = kinds.index("Dequantize")
+    operators, (leaving, *ending) = network.operators[:at], network.operators[at:]
+    logits = leaving.inputs[0]
+    fixed = {leaving.output.name: logits.widened()}
+    if logits.dtype == "uint8":
+        operators.append(Operator("Convert", (logits,), logits.widened()))
+    for operator in ending:
+        if operator.kind not in (*_MOVING, *_SCORING, "ElementWiseMultiply") or any(
+            tensor.name not in fixed for tensor in operator.inputs
+        ):
+            return network
+        inputs = tuple(fixed[tensor.name] for tensor in operator.inputs)
+        scales, zero = inputs[0].coding[1:]
+        if operator.kind in _SCORING:
+            scales, zero = _CHANCES
+        elif operator.kind not in _MOVING and {t.coding[1:] for t in inputs} != {_CHANCES}:
+            return network
+        output = Tensor(f"{operator.output.name}/16", operator.output.shape, "uint16", scales, zero)
+        operators.append(replace(operator, inputs=inputs, output=output))
+        fixed[operator.output.name] = output
+    operators.append(Operator("Dequantize", (fixed[network.output.name],), network.output))
+    return Network(network.input, operators)
+
+
+def _finer(bias: Tensor) -> Tensor:
+    """A bias has the step of its input times its weights, unless 32 bits can't hold that."""
+    assert bias.data is not None
+    if not bias.scales or np.abs(bias.data).max() >= 2**23:
+        return bias
+    return replace(bias, scales=tuple(scale / 256 for scale in bias.scales), data=bias.data << 8)
