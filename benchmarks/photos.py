@@ -23,15 +23,15 @@ LIST = (
     "from mobileflower.data.layouts.datasets import open_dataset; s = open_dataset({!r}).everything"
 )
 SPLIT = (
-    LIST + "; from mobileflower.data import screening, splits"
-    "; splits.split(screening.without_broken(s), (70, 10, 20))"
+    LIST + "; from mobileflower.data import splits; from mobileflower.data.photos import screening"
+    "; splits.split(screening.without_broken(s), (70, 10, 20), lasting=True)"
 )
 LOAD = (
-    LIST + "; from mobileflower.data import decoding, preprocessing as p"
+    LIST + "; from mobileflower.data.photos import decoding, preprocessing as p"
     "; decoding.load_pixels(s.photos, p.Preprocessing())"
 )
 CHECK_AND_LOAD = (
-    LIST + "; from mobileflower.data import decoding, screening"
+    LIST + "; from mobileflower.data.photos import decoding, screening"
     "; decoding.load_pixels(screening.without_broken(s).photos, decoding.USUAL)"
 )
 # What torchvision's ImageFolder and Resize do to a photo, on as many threads as ours has.

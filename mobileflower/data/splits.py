@@ -55,7 +55,8 @@ def split(
         taken = 0
         for part in reversed(later):
             due = int(np.searchsorted(lots, sum(shares[part:]) / sum(shares)))
-            spare = len(groups) - _FEWEST_IN_FIRST
+            # Any limit on the last part moves a photo when the class outgrows it, so it is least.
+            spare = len(groups) - (1 if lasting and part == later[-1] else _FEWEST_IN_FIRST)
             if part != later[-1]:
                 # A middle part makes up for a last part that drew more than its share.
                 spare = min(spare, round(len(groups) * (1 - 0.75 * shares[first] / sum(shares))))

@@ -104,8 +104,8 @@ def test_a_lasting_split_reaches_every_class_that_can_spare_a_photo(sizes, seed)
     parts = split(distinct_photos(sizes), (70, 10, 20), seed, lasting=True)
     train, validation, held_out = (np.bincount(p.labels, minlength=len(sizes)) for p in parts)
     assert (train + validation + held_out).tolist() == sizes
-    assert (train >= np.minimum(sizes, 2)).all()
-    assert (held_out > 0).tolist() == [size > 2 for size in sizes]
+    assert train.all()
+    assert (held_out > 0).tolist() == [size > 1 for size in sizes]
     assert (np.abs(held_out - 0.2 * np.array(sizes)) <= 1 + 1.6 * np.sqrt(sizes)).all()
 
 
