@@ -18,7 +18,7 @@ from mobileflower.scoring.metrics import Labels
 PAGE = ResultPage(Path(__file__).with_name("audit.html"))
 
 # A label is in doubt below this probability, and below this part of its class's share.
-_DOUBTED, _OF_ITS_SHARE = 0.05, 0.3
+_DOUBTED, _OF_ITS_SHARE = 0.1, 0.5
 # With fewer distinct photos, the rest of a class can't vouch for one of them.
 _FEWEST_TO_JUDGE = 5
 # A stray's nearest photos are, on average, less than half as like it as is usual.
@@ -151,7 +151,7 @@ def _wrong_labels(
             names[scores[row].argmax()],
             float(best[row]),
         )
-        for row in sorted(np.flatnonzero(doubted), key=lambda row: own[row] / best[row])
+        for row in sorted(np.flatnonzero(doubted), key=own.__getitem__)
     ]
 
 

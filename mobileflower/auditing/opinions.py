@@ -16,7 +16,7 @@ from mobileflower.scoring.metrics import Labels
 type Floats = NDArray[np.float32]
 type Indices = NDArray[np.intp]
 
-_FOLDS, _RIDGE = 20, 0.5
+_FOLDS, _RIDGE = 20, 2.0
 _VOTERS, _VOTE_TEMPERATURE = 10, 0.1
 _PAIRS_AT_ONCE = 8_000_000
 # The judges' weights are fitted as if this share of labels were random, which the wrong ones are.

@@ -60,6 +60,8 @@ def defaults_for(command: click.Command, table: dict[str, Any]) -> dict[str, Any
             raise InputError(f"{where} with a control character. If it is a path, write it with /.")
         typed = _as_typed([value] if option.multiple and not isinstance(value, list) else value)
         try:
+            if value == "":
+                raise click.BadParameter("it is empty")
             if isinstance(value, dict):
                 raise click.BadParameter("it takes no table")
             if isinstance(typed, list) != (option.multiple or option.nargs != 1):

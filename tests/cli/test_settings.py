@@ -60,6 +60,7 @@ def test_the_file_gives_defaults_and_the_command_line_wins():
         ('[export]\ntarget = ["tflite", "pte"]', "'pte' is not one of"),
         ('[export]\nout = ["a", "b"]', "takes 1 value"),
         ("[export]\nmean = 0.5", "takes 3 values"),
+        ('[export]\nout = ""', "it is empty"),
         ("[export.out]", "takes no table"),
         ("[export]\nout = out", "line 2"),
         ('[export]\ndata = "photos\\test"', "write it with /"),
