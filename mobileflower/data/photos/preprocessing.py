@@ -72,6 +72,6 @@ class Preprocessing:
         """Bring an upright RGB image to size, with an antialiased bilinear filter."""
         if self.resize == "crop":
             image = image.crop(self.box(image))
-        # Width first, as the Android wrapper does. Pillow's own order varies with its version.
+        # Width first: Pillow's own order varies with its version.
         narrow = image.resize((self.shape[1], image.height), Image.Resampling.BILINEAR)
         return np.asarray(narrow.resize(self.shape[::-1], Image.Resampling.BILINEAR))
