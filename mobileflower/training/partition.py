@@ -115,8 +115,8 @@ def partition(
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed is {seed}. Give a whole number, zero or more.")
     dataset = open_dataset(data)
-    extra = open_dataset(unlabelled).everything if unlabelled else None
-    unwanted = open_dataset(others).everything if others else None
+    extra = open_dataset(unlabelled, labels_optional=True).everything if unlabelled else None
+    unwanted = open_dataset(others, labels_optional=True).everything if others else None
     if len(dataset.classes) < 2:
         raise InputError(
             f"{data} has {'one class' if dataset.classes else 'no classes'}, and training needs "
