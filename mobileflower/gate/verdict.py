@@ -121,4 +121,4 @@ def _collapse(parity: Parity) -> str:
 def _remedy(parity: Parity) -> str:
     if parity.photos_needed:
         return f"About {parity.photos_needed:,} such photos would decide it: give them with --data."
-    return "The drop is too near the limit for more photos like these to decide."
+    return "It is near the limit. To decide, give thousands of unseen, labelled photos with --data."
