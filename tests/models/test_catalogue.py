@@ -106,7 +106,7 @@ def test_damaged_and_newer_runs_say_so(saved, tmp_path):
     weights.write_bytes(weights.read_bytes()[:-9])
     with pytest.raises(InputError, match="is damaged"):
         load_run(tmp_path)
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 2}))
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="newer than this release"):
         load_run(tmp_path)
 
