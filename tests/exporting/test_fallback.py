@@ -3,7 +3,6 @@
 import copy
 import os
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -100,11 +99,21 @@ def test_other_shapes_and_endings_survive_the_converters(channels, tmp_path):
     path = files.as_onnx(module, tmp_path / "tanh.onnx", (1, depth, 24, 32))
     source = load_source(path, (), channels=channels, mean=(0.2, 0.4, 0.6), std=0.3)
     route = choose_route(source, ["onnx"], "float32")
-    (written,) = route.attempts(tmp_path, None, None, 1)
+    pixels = networks.drawn_pixels(3, 0, source.preprocessing)
+    (written,) = route.attempts(tmp_path, pixels, None, 1)
     assert "uses tanh" in written.routes[tmp_path / "model.onnx"]
-    pixels = networks.drawn_pixels(3, 0, replace(PREPROCESSING, size=24, width=32))
     given = open_exported(tmp_path / "model.onnx").probabilities(pixels)
     np.testing.assert_allclose(given, source.probabilities(pixels), atol=1e-5)
+
+
+def test_a_tflite_file_with_other_operators_reaches_the_converters(tmp_path):
+    t = files.Tflite()
+    x = t.apply("TANH", [t.conv(t.input, 8, (3, 3), 2)])
+    source = load_source(t.save(t.dense(t.mean(x), 1), tmp_path / "tanh.tflite"), ())
+    pixels = networks.drawn_pixels(3, 0, source.preprocessing)
+    list(choose_route(source, ["onnx"], "float32").attempts(tmp_path, pixels, None, 1))
+    made = open_exported(tmp_path / "model.onnx")
+    np.testing.assert_allclose(made.probabilities(pixels), source.probabilities(pixels), atol=1e-5)
 
 
 def test_a_closed_route_says_so_at_once(unusual_onnx, photo_folder, tmp_path, monkeypatch):
@@ -137,8 +146,9 @@ def test_an_unusual_network_reaches_tflite(unusual, onnx2tf, photo_folder, tmp_p
 
 
 @pytest.mark.slow
-def test_an_unusual_onnx_model_reaches_tflite(
-    unusual, unusual_onnx, onnx2tf, photo_folder, tmp_path
-):
-    report = mobileflower.export(unusual_onnx, calibration=photo_folder, out=tmp_path)
-    assert_exported(report, tmp_path, unusual, "onnx2tf")
+def test_an_unusual_onnx_model_reaches_tflite(tiny_module, onnx2tf, photo_folder, tmp_path):
+    bounded = nn.Sequential(tiny_module, networks.Apply(lambda x: 20 * (x / 20).tanh()))
+    whole = networks.Apply(lambda x, f: f(x.permute(0, 3, 1, 2)).softmax(1), bounded)
+    path = files.as_onnx(whole, tmp_path / "tanh.onnx", (1, 32, 32, 3))
+    report = mobileflower.export(path, calibration=photo_folder, out=tmp_path / "out")
+    assert_exported(report, tmp_path / "out", bounded, "onnx2tf")
