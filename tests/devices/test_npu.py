@@ -22,6 +22,7 @@ from mobileflower.errors import InputError
 from mobileflower.formats.registry import FORMATS
 from mobileflower.formats.tflite.builder import Flatbuffer, serialise
 from mobileflower.formats.tflite.file import TfliteFile
+from mobileflower.graph import ops
 from mobileflower.graph.execution import probabilities
 from mobileflower.quantize.pipeline import quantize
 from tests import networks
@@ -87,10 +88,20 @@ def test_files_with_different_binaries_do_not_share_answers(small, files, tmp_pa
 
 
 @needs_qnn
-def test_sixteen_bits_come_closer_to_float(small, files, tmp_path):
-    exact, int8 = small
+def test_sixteen_bits_come_closer_to_float_even_with_biases_that_fill_32_bits(tmp_path):
+    def body():
+        nearly_dead = nn.Conv2d(8, 8, 3)
+        nearly_dead.weight.data[:3] *= 1e-6
+        nearly_dead.bias.data[:3] = 1
+        return nn.Sequential(nearly_dead, nn.ReLU(), networks.unit(8, 8))
+
+    exact = networks.graph_of(networks.around(body))
+    int8 = quantize(exact, CALIBRATION).graph
+    biases = [node.op.integer.bias for node in int8 if isinstance(node.op, ops.Conv)]
+    assert np.abs(np.concatenate(biases)).max() > 2**23
+    narrow = gap(compiled(int8, tmp_path)[0], exact)
     (wide,) = compiled(int8, tmp_path, wide=[node.name for node in int8])
-    assert gap(wide, exact) < gap(files[0], exact)
+    assert gap(wide, exact) < narrow
 
 
 @needs_qnn

@@ -8,6 +8,7 @@ import numpy as np
 from mobileflower.devices.npu.network import CONVOLUTIONS, Network, Operator, Tensor
 
 _WEIGHTED = *CONVOLUTIONS, "FullyConnected"
+_LARGEST_BIAS = 2**30
 _MOVING = "Reshape", "StridedSlice"
 _SCORING = "Softmax", "Sigmoid"
 # The scales and zero of 16-bit values from 0 to 1.
@@ -31,8 +32,8 @@ def widen(network: Network, nodes: Collection[str]) -> Network:
         if operator.kind in (*_MOVING, "Dequantize") and operator.inputs[0].name not in made:
             wide = True  # Narrowing first would only lose bits.
         if operator.kind in _WEIGHTED:
-            source, weight, *bias = operator.inputs
-            inputs = available(source, wide), weight, *(map(_finer, bias) if wide else bias)
+            source, *parameters = operator.inputs
+            inputs = available(source, wide), *(_finer(*parameters) if wide else parameters)
         else:
             inputs = tuple(available(tensor, wide) for tensor in operator.inputs)
         output = operator.output.widened() if wide else operator.output
@@ -70,9 +71,21 @@ def fix_ending(network: Network) -> Network:
     return Network(network.input, operators)
 
 
-def _finer(bias: Tensor) -> Tensor:
-    """A bias has the step of its input times its weights, unless 32 bits can't hold that."""
-    assert bias.data is not None
-    if not bias.scales or np.abs(bias.data).max() >= 2**23:
-        return bias
-    return replace(bias, scales=tuple(scale / 256 for scale in bias.scales), data=bias.data << 8)
+def _finer(weight: Tensor, bias: Tensor | None = None) -> tuple[Tensor, ...]:
+    """A bias must have the step of the input times the weights', so it gets 256 times finer too.
+
+    Where 32 bits can't then hold it, it dwarfs its channel's weights, which get a coarser step.
+    """
+    if bias is None or bias.data is None or weight.data is None or not bias.scales:
+        return tuple(filter(None, (weight, bias)))
+    finer = bias.data.astype(np.int64) * 256
+    coarser = np.ceil(np.abs(finer) / _LARGEST_BIAS).clip(min=1)
+    if len(weight.scales) == 1:
+        coarser = coarser.max(keepdims=True)
+    along = [-1 if axis == weight.axis else 1 for axis in range(len(weight.shape))]
+    weights = np.round(weight.data / coarser.reshape(along)).astype(np.int8)
+    biases = np.round(finer / coarser).astype(np.int32)
+    return (
+        replace(weight, scales=tuple(coarser * weight.scales), data=weights),
+        replace(bias, scales=tuple(coarser * bias.scales / 256), data=biases),
+    )
