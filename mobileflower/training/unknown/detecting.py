@@ -132,7 +132,7 @@ def _threshold(train: torch.Tensor, validation: torch.Tensor, kept: float) -> tu
     scores = torch.cat([train, validation])
     threshold, spread = _quantile(scores, kept), scores.std().item()
     # A network that was fine-tuned holds its own training photos closer than new ones.
-    if len(validation) > 1 and stats.ks_2samp(train, validation, "greater").pvalue < 0.05:
+    if len(validation) > 1 and stats.ks_2samp(train, validation, "greater", "asymp").pvalue < 0.05:
         shifted = _quantile(train, kept) + (validation.mean() - train.mean()).item()
         threshold, spread = max(_quantile(validation, kept), shifted), validation.std().item()
     return threshold, max(spread, 1e-4)

@@ -18,11 +18,11 @@ from mobileflower.models.classifier import Classifier, normalised
 from mobileflower.training.features import features_and_logits, frozen_features
 from mobileflower.training.hardware import Hardware
 from mobileflower.training.unknown.detecting import Unwanted, fit_detector
-from mobileflower.training.unknown.frames import empty_frames
+from mobileflower.training.unknown.frames import KINDS, empty_frames
 
 KEPT = 0.965
 FEWEST_OTHERS = 8
-_KEPT_BY_FRAMES, _KEPT_BY_OTHERS = 0.998, 0.99
+_KEPT_BY_FRAMES, _KEPT_BY_OTHERS = 0.999, 0.99
 # Without validation photos, nothing shows how much further out new ones lie.
 _KEPT_UNCHECKED = 0.995
 _MOST_PHOTOS, _FRAMES = 1500, 96
@@ -65,7 +65,7 @@ def finished(
             for parameter in head.parameters():
                 parameter /= temperature
 
-    kinds = [Unwanted(torch.cat(empty), _KEPT_BY_FRAMES)]
+    kinds = [Unwanted(torch.cat(empty)[kind::KINDS], _KEPT_BY_FRAMES) for kind in range(KINDS)]
     kinds += [Unwanted(unwanted, _KEPT_BY_OTHERS)] if others else []
     # Whole tiles of outputs, within a small share of the file.
     affordable = _SHARE_OF_WEIGHTS * sum(p.numel() for p in module.parameters()) / head.in_features

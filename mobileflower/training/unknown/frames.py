@@ -5,6 +5,7 @@ from PIL import Image, ImageFilter
 
 from mobileflower.data.photos.preprocessing import Pixels
 
+KINDS = 3
 _BRIGHTEST_DARK = 0.04
 # As shares of the photo's height. Less than this is a soft photo, which should still be named.
 _BLUR = 0.05, 0.15
@@ -12,7 +13,7 @@ _MOST_GRAIN = 3
 
 
 def empty_frames(pixels: Pixels, seed: int) -> Pixels:
-    """One for each photo, of each of the three kinds in turn."""
+    """One for each photo, of each of the `KINDS` in turn."""
     random = np.random.default_rng(seed)
 
     def blank(photo: Pixels) -> np.ndarray:
@@ -32,5 +33,7 @@ def empty_frames(pixels: Pixels, seed: int) -> Pixels:
     for number, photo in enumerate(pixels):
         # Half have none, as from a camera that removes noise.
         grain = random.normal(0, max(0, random.uniform(-_MOST_GRAIN, _MOST_GRAIN)), photo.shape)
-        frames[number] = ((blank, dark, blurred)[number % 3](photo) + grain).round().clip(0, 255)
+        frames[number] = (
+            ((blank, dark, blurred)[number % KINDS](photo) + grain).round().clip(0, 255)
+        )
     return frames
