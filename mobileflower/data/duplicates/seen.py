@@ -43,7 +43,8 @@ def recognised(photos: Sequence[Photo], marks: frozenset[str]) -> list[bool]:
     if stored and len(others):
         index = LookIndex([bytes.fromhex(look) for _, look in stored])
         any_pose = np.array([kind == _ANY_POSE for kind, _ in stored])
-        for found, looks, posed in index.matches(signatures_of([photos[n] for n in others])):
+        signatures = signatures_of([photos[n] for n in others.tolist()])
+        for found, looks, posed in index.matches(signatures):
             known[others[found[any_pose[looks] | ~posed]]] = True
     return known.tolist()
 

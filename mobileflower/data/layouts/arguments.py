@@ -20,8 +20,7 @@ type Photos = PhotoSource | Iterable[PhotoSource]
 
 def gather(given: Photos) -> tuple[PhotoSet, set[Photo]]:
     """All the photos in the order given, and those among them that were given one by one."""
-    several: Any = given
-    sources = list(several) if isinstance(given, Iterable) and not _is_one(given) else [given]
+    sources: list[Any] = [*given] if isinstance(given, Iterable) and not _is_one(given) else [given]
     photos: list[Photo] = []
     singled_out = set()
     for number, source in enumerate(sources, 1):

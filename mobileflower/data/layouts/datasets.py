@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -65,7 +65,7 @@ class Dataset:
 
 def open_dataset(
     data: str | Path,
-    labels: str | Path | Sequence[str] | None = None,
+    labels: object = None,
     *,
     labels_optional: bool = False,
 ) -> Dataset:

@@ -20,7 +20,7 @@ _MOST_BESIDE_SPLITS = 3
 
 def split_folders(top: Listing, notes: list[str]) -> dict[str, Listing]:
     """Each split's folder, or `top` as "all" if its folders are classes."""
-    told = {name: found for name in top.folders if (found := split_name(name))}
+    told = {name: each for name in top.folders if (each := split_name(name))}
     inside = {name: _undoubled(list_folder(top.path / name)) for name in told}
     others = [name for name in top.folders if name not in told]
     chosen = _agreeing(told, inside, len(others))
