@@ -11,6 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from torch import nn
 
 import mobileflower
+from mobileflower.data.photos.preprocessing import Preprocessing
 from mobileflower.devices.npu import compiler, process
 from mobileflower.devices.npu.files import is_compiled, write_compiled
 from mobileflower.devices.npu.rewrites import fitted
@@ -25,6 +26,7 @@ from mobileflower.formats.tflite.file import TfliteFile
 from mobileflower.graph import ops
 from mobileflower.graph.execution import probabilities
 from mobileflower.quantize.pipeline import quantize
+from mobileflower.quantize.ranges import centring
 from tests import networks
 from tests.support import assert_one_line_error, cli
 
@@ -181,6 +183,24 @@ def test_idioms_for_xnnpack_are_undone(small, tmp_path):
     assert before.count("Pad") > 1 and "Pad" not in after and after.count("Reshape") == 1
     assert "HardSwish" in after and "HardSwish" not in before
     assert written.floats and not fitted(written).floats
+
+
+@needs_qnn
+def test_three_means_join_the_first_biases(tmp_path, monkeypatch):
+    monkeypatch.setattr(centring, "_gap_error", lambda *_: np.inf)
+    large = Preprocessing(96)
+    pixels = networks.drawn_pixels(8, preprocessing=large)
+    module = networks.with_statistics(networks.around(nn.ReLU), large)
+    int8 = quantize(networks.graph_of(module, large), pixels).graph
+    description = networks.description("int8", large)
+    FORMATS["tflite"].write(int8, description, portable := tmp_path / "model.tflite")
+
+    (file,) = write_compiled(int8, description, CHIP, tmp_path, ["executorch"])
+
+    with simulated([file, portable]) as (folded, written):
+        assert folded.cost.estimated_cycles < 0.8 * written.cost.estimated_cycles
+        expected = probabilities(int8, pixels)
+        assert np.abs(folded.probabilities(pixels) - expected).mean() < 0.1 * expected.std(0).mean()
 
 
 def test_without_the_extra_or_on_another_platform(tflite, monkeypatch):

@@ -8,13 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from mobileflower.devices.npu.network import CONVOLUTIONS, Network, Operator, Tensor
-from mobileflower.devices.npu.widening import fix_ending, widen
+from mobileflower.devices.npu.widening import fix_ending, is_wide, widen
+
+# Padding may be this many levels off the mean colour (ImageNet's is 11 off grey), on photos of
+# at least this side, where the border is a small share.
+_MOST_OFF_GREY, _LEAST_SIDE = 16, 96
 
 
 def fitted(network: Network, wide: Collection[str] = ()) -> Network:
     """`wide` names the graph's nodes that get 16-bit activations."""
     for rewrite in (drop_shift, fuse_pads, fuse_hard_swish):
         network = rewrite(network)
+    if not is_wide(network.operators[0], wide):
+        network = fold_colour_shift(network)  # After fuse_pads, which leaves it convolutions.
     return fix_ending(widen(network, wide))
 
 
@@ -29,6 +35,44 @@ def drop_shift(network: Network) -> Network:
     if _scalar(first.inputs[1]) != pixels.zero - shifted.zero:
         return network
     return Network(shifted, rest)
+
+
+def fold_colour_shift(network: Network) -> Network:
+    """Subtract one grey in place of three means, and put the difference in the first biases.
+
+    Arithmetic on three channels wastes the NPU's vectors, and costs it five times as much as the
+    convolution that follows. Only the padding's colour changes.
+    """
+    shift, *rest = network.operators
+    if shift.kind != "ElementWiseAdd" or _readers(network)[network.input.name] > 1:
+        return network
+    (pixels, constant), shifted = shift.inputs, shift.output.name
+    readers = [each for each in rest if shifted in (tensor.name for tensor in each.inputs)]
+    if constant.data is None or not constant.scales or constant.shape[-1] != 3:
+        return network
+    rows = constant.scales[0] * (constant.data.reshape(-1, 3).astype(float) - constant.zero)
+    grey = round(rows.mean())
+    if (
+        pixels.coding != ("uint8", (1,), 0)
+        or min(pixels.shape[1:3]) < _LEAST_SIDE
+        or np.ptp(rows, axis=0).any()
+        or np.abs(rows - grey).max() > _MOST_OFF_GREY
+        or not 0 <= -grey <= 255
+        or any(each.kind != "Conv2d" or each.settings["group"] > 1 for each in readers)
+    ):
+        return network
+    centred = replace(pixels, zero=-grey)
+
+    def folded(operator: Operator) -> Operator:
+        if operator.inputs[0].name != shifted:
+            return operator
+        source, weight, bias = operator.inputs
+        assert weight.data is not None and bias.data is not None
+        moved = bias.data * source.scales[0] + (rows[0] - grey) @ weight.data.sum((0, 1))
+        bias = replace(bias, scales=weight.scales, data=moved.round().astype(np.int32))
+        return replace(operator, inputs=(centred, weight, bias))
+
+    return Network(centred, list(map(folded, rest)))
 
 
 def fuse_pads(network: Network) -> Network:

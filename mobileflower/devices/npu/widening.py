@@ -15,9 +15,13 @@ _SCORING = "Softmax", "Sigmoid"
 _CHANCES: tuple[tuple[float, ...], int] = (2.0**-16,), 0
 
 
+def is_wide(operator: Operator, nodes: Collection[str]) -> bool:
+    """A .tflite names each tensor after the node that it came from."""
+    return operator.output.name.startswith(tuple(f"{name}/" for name in nodes))
+
+
 def widen(network: Network, nodes: Collection[str]) -> Network:
     """Give `nodes` 16-bit inputs and outputs over the same ranges. Weights keep their 8 bits."""
-    prefixes = tuple(f"{name}/" for name in nodes)
     made, operators = {network.input.name}, []
 
     def available(tensor: Tensor, wide: bool) -> Tensor:
@@ -28,7 +32,7 @@ def widen(network: Network, nodes: Collection[str]) -> Network:
         return wanted
 
     for operator in network.operators:
-        wide = operator.output.name.startswith(prefixes)
+        wide = is_wide(operator, nodes)
         if operator.kind in (*_MOVING, "Dequantize") and operator.inputs[0].name not in made:
             wide = True  # Narrowing first would only lose bits.
         if operator.kind in _WEIGHTED:
