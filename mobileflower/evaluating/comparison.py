@@ -178,7 +178,7 @@ def class_changes(
     names: Sequence[str],
 ) -> list[ClassChange]:
     """`old` and `new` say which photos each model gets right."""
-    found, present = [], np.unique(labels)
+    found, present = [], np.unique(labels).tolist()
     for label in present:
         rows = labels == label
         # Every class takes the test, so each gets an equal share of the level.
