@@ -73,14 +73,16 @@ def _rows(report: Report) -> Iterator[list[str]]:
         return [name, reference, *map(cell, report.files)]
 
     yield row("", lambda f: f"{f.file} ({f.precision or report.precision})", "float")
-    if before := report.files[0].parity.float_scores:
+    first = report.files[0]
+    if before := first.parity.float_scores:
         for name, field, style in (
             ("Top-1", "top1", "{:.2f}%"),
             ("Top-5", "top5", "{:.2f}%"),
             ("Macro-F1", "macro_f1", "{:.3f}"),
         ):
-            scores = [before, *(file.parity.scores for file in report.files)]
-            yield [name, *(style.format(getattr(each, field)) for each in scores)]
+            # A file that ran on other photos than the first has no figure to set beside these.
+            same = (f.parity.scores if f.photos == first.photos else None for f in report.files)
+            yield [name, *(style.format(getattr(s, field)) if s else "" for s in (before, *same))]
         yield row("Drop", lambda f: points(f.parity.drop or f.parity.estimated_drop))
     yield row("Estimated drop", lambda f: points(f.parity.estimated_drop))
     yield row("Changed answers", lambda f: f"{f.parity.changed:.2f}%")
