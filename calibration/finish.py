@@ -57,7 +57,7 @@ def finish(model: Classifier, oxford: PhotoSet, five: PhotoSet, others: PhotoSet
     head = head_of(model.module)
     temperature = fit_temperature(head(checking), torch.tensor(validation.labels))
     for parameter in head.parameters():
-        parameter /= temperature
+        parameter.div_(temperature)
     seen = model.trained_on | marks_of(wider + validation.photos + others.photos)
     return replace(model, detector=detector, ending="open", trained_on=seen)
 

@@ -159,6 +159,7 @@ class Search:
         scores = scored(
             functional.normalize(torch.tensor(answers), p=1, eps=1e-30), parts.validation
         )
+        assert scores.log_loss is not None
         trial = Trial(student.arch, preprocessing.size, cost, epochs, scores.top1, scores.log_loss)
         state = {"module": student.module.state_dict(), "projection": projection}
         self.trainer.checkpoints.save(_key(trial), state)
