@@ -96,7 +96,7 @@ def _standard_metadata(description: Description) -> bytes:
 
 def _tensor(tensor: flatc.Document) -> TensorMetadata:
     steps = (step for step in tensor.get("steps", []) if step["options_type"] == "Normalisation")
-    normalisation = next(steps, {}).get("options", {})
+    normalisation: flatc.Document = next((step.get("options", {}) for step in steps), {})
     labels = (file.get("name") for file in tensor.get("files", []) if file["kind"] == "AxisLabels")
     kinds = {None: "not an image", "Rgb": "rgb"}
     properties = tensor.get("content", {}).get("properties")
