@@ -108,14 +108,17 @@ def in_todays_keys(weights: Weights) -> Weights:
 
 
 def _refuse_others(content: Any, path: Path) -> None:
-    for _, place in places_in(content):
-        if type(place).__module__.startswith("ultralytics."):
-            raise InputError(
-                f"{path} is an Ultralytics model, which only its own code can rebuild. Run "
-                f"`yolo export model={path} format=onnx`, and give that .onnx file as MODEL."
-            )
-        if type(place).__name__ == "_rebuild_qtensor":
-            raise InputError(f"{path} is already quantized. Give the float checkpoint.")
+    kinds = {type(place) for _, place in places_in(content)}
+    names = {kind.__name__ for kind in kinds}
+    if any(kind.__module__.startswith("ultralytics.") for kind in kinds):
+        # onnx2tf can't turn their attention block into TFLite's own operators.
+        targets = ", with --target onnx" * ("Attention" in names)
+        raise InputError(
+            f"{path} is an Ultralytics model, which only its own code can rebuild. Run "
+            f"`yolo export model={path} format=onnx`, and give that .onnx file as MODEL{targets}."
+        )
+    if "_rebuild_qtensor" in names:
+        raise InputError(f"{path} is already quantized. Give the float checkpoint.")
 
 
 def _state_dicts(

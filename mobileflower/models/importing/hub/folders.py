@@ -15,6 +15,8 @@ from mobileflower.models.importing.adopting import Found
 from mobileflower.models.importing.files.checkpoints import read_checkpoint
 from mobileflower.models.importing.files.notes import notes_in
 from mobileflower.models.importing.hub.transformers import from_transformers
+from mobileflower.models.options import settled
+from mobileflower.silence import silenced
 
 CONFIG = "config.json"
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -76,7 +78,9 @@ def _from_files(files: Files, name: str) -> Found:
     if "architecture" in config:
         found = _from_timm(config, weights, name)
     else:
-        found = from_transformers(config, _json(files("preprocessor_config.json")), weights, name)
+        processor = _json(files("preprocessor_config.json"))
+        with silenced():
+            found = from_transformers(config, processor, weights, name)
     return replace(found, labels=labels, ending="sigmoid" if several else None)
 
 
@@ -87,6 +91,8 @@ def _from_timm(config: dict[str, Any], path: Path, name: str) -> Found:
     usual = default_preprocessing(f"timm:{arch}")
     # Older folders have these at the top.
     saved = notes_in(config.get("pretrained_cfg", config), {}).settings
+    # A fine-tuned model's folder repeats its backbone's settings, so these are only the usual ones.
+    usual = settled(usual, saved, {})[0]
     stem = timm.get_pretrained_cfg(arch).first_conv  # type: ignore[union-attr]
     # These would make timm read other files.
     unsafe = ("checkpoint_path", "pretrained", "cache_dir")
@@ -109,7 +115,7 @@ def _from_timm(config: dict[str, Any], path: Path, name: str) -> Found:
             f"{name}'s weights aren't those of the {arch} classifier that its {CONFIG} describes. "
             f"Copy the folder again, or train a head for a backbone with train --arch timm:{arch}."
         ) from error
-    return Found(module.eval(), f"timm:{arch}", usual, saved)
+    return Found(module.eval(), f"timm:{arch}", usual)
 
 
 def _json(path: Path | None) -> dict[str, Any]:
