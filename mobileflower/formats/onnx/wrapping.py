@@ -19,7 +19,8 @@ OWN_NODES = "mobileflower_"
 def wrapped(network: OnnxNetwork, description: Description) -> onnx.ModelProto:
     """A copy with raw RGB pixels and normalisation before the network, and scores after it."""
     whole = network.up_to_logits()
-    graph, nodes = whole.graph, []
+    graph = whole.graph
+    nodes: list[onnx.NodeProto] = []
     for taken in (INPUT, OUTPUT):
         rename(graph, taken, f"network_{taken}")
 

@@ -61,7 +61,8 @@ def translate(file: TfliteFile, logits: int, channels_first: bool) -> Program:
 
 
 def _calls(file: TfliteFile) -> Iterator[Call]:
-    graph, widened = file.model.subgraphs[0], {}
+    graph = file.model.subgraphs[0]
+    widened: dict[int, NDArray[Any]] = {}
 
     def operand(index: int) -> int | NDArray[Any] | None:
         constant = widened[index] if index in widened else file.constant(index)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mobileflower.data.photos.preprocessing import Pixels, Preprocessing
 from mobileflower.errors import InputError
-from mobileflower.formats.description import Description
+from mobileflower.formats.description import Description, Precision
 from mobileflower.formats.exported import ExportedModel, Structure
 from mobileflower.formats.foreign import Network
 from mobileflower.formats.registry import target_of
@@ -65,6 +65,6 @@ class ImportedModel(ExportedModel):
         from mobileflower.formats.tflite.wrapping import write_wrapped
 
         assert isinstance(self.network, TfliteNetwork)
-        precision = "int8" if self.network.quantized else "float32"
+        precision: Precision = "int8" if self.network.quantized else "float32"
         facts = Description(self.arch, self.labels, self.preprocessing, precision, self.ending)
         write_wrapped(self.network, facts, path)

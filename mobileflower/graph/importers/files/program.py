@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
@@ -26,8 +25,8 @@ class Call:
     kind: str
     compute: Compute | None
     """None if no rule is known for its kind."""
-    inputs: Sequence[Hashable | NDArray[Any] | None]
-    """Each is a value's name, or a constant."""
+    inputs: Sequence[Any]
+    """Each is a value's name, a constant array, or None."""
     outputs: Sequence[Hashable]
 
 
