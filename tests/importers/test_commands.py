@@ -64,7 +64,8 @@ def test_anyones_file_is_scored_with_the_options_given(onnx_file, photo_folder):
         assert result.exit_code == 0, result.output
         return json.loads(result.stdout)["top1"]["value"]
 
-    assert top1() > 90 and top1("--channels", "bgr") < 60
+    swapped = "--channels", "bgr", "--mean", 0.485, 0.456, 0.406, "--std", 0.229, 0.224, 0.225
+    assert top1() > 90 and top1(*swapped) < 60
 
 
 def test_anyones_file_answers_without_torch(photo_folder, tmp_path):
