@@ -100,9 +100,14 @@ def qemu_log(lengths, phases, disassembles):
                 raw = "".join(
                     f"\nOBJD-T: {'1f2003d5' * min(8, count - n)}" for n in range(0, count, 8)
                 )
-                code = "0x40:  d503201f  nop\n" * count if disassembles else f"0x40:  {raw}\n"
+                code = (
+                    f"0x{block}:  d503201f  nop\n" * count
+                    if disassembles
+                    else f"0x{block}:  {raw}\n"
+                )
                 log += f"----------------\nIN: main\n{code}\n"
-            log += f"Trace 0: 0x7f{block:02} [0/{block}/1/0] \n"
+            thread = block % 2 if number == 0 else 0
+            log += f"Trace {thread}: 0x7f{block:02} [0/{block}/1/0] \n"
     return log.encode()
 
 

@@ -22,7 +22,7 @@ from mobileflower.errors import MissingError
 
 _MARK = b"\nmobileflower-mark\n"
 _RUN = b"Trace 0: "
-_TRANSLATION = re.compile(rb"\nIN:.*\n((?:.+\n)+)\n+(Trace 0: .*)")
+_TRANSLATION = re.compile(rb"\nIN:.*\n(0x([0-9a-f]+):.*\n(?:.+\n)*)\n")
 _RAW_CODE = re.compile(rb"OBJD-T: (\w+)")
 _PIPE_BYTES = 1 << 20
 _WHO = "The runner under QEMU"
@@ -61,19 +61,20 @@ def count_instructions(file: Path, emulator: Emulator | None = None) -> int:
 
 def count_in_log(chunks: Iterable[bytes]) -> int | None:
     """The instructions run between the log's two marks; None if the log doesn't tell."""
-    lengths: dict[bytes, int] = {}
+    lengths: dict[int, int] = {}
     runs: Counter[bytes] = Counter()
     marks = 0
     for text in _whole_entries(chunks):
-        lengths.update((run, _length(code)) for code, run in _TRANSLATION.findall(text))
+        # By address, since a runtime's other thread may be the first to run a block.
+        lengths.update((int(at, 16), _length(code)) for code, at in _TRANSLATION.findall(text))
         for number, part in enumerate(text.split(_MARK)):
             marks += number > 0
             if marks == 1:
                 runs.update(part.split(b"\n"))
-    blocks = [line for line in runs if line.startswith(_RUN)]
-    if marks != 2 or not all(lengths.get(block) for block in blocks):
+    blocks = {line: int(line.split(b"/")[1], 16) for line in runs if line.startswith(_RUN)}
+    if marks != 2 or not all(map(lengths.get, blocks.values())):
         return None
-    return sum(runs[block] * lengths[block] for block in blocks)
+    return sum(runs[line] * lengths[address] for line, address in blocks.items())
 
 
 def _length(code: bytes) -> int:
