@@ -50,7 +50,7 @@ def given_options(options: ModelOptions) -> dict[str, Any]:
 def preprocessing_overrides(options: ModelOptions) -> dict[str, Any]:
     """The fields of `Preprocessing` that the user set, checked before any work."""
     given = given_options(options)
-    overrides = {name: given[name] for name in ("channels", "resize") if name in given}
+    overrides = {name: value for name, value in given.items() if name in ("channels", "resize")}
     for name in given.keys() & {"mean", "std"}:
         values = tuple(map(float, np.ravel(given[name])))
         overrides[name] = values * 3 if len(values) == 1 else values

@@ -57,6 +57,7 @@ def _settings(processor: dict[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "channels": "bgr" if processor.get("do_flip_channel_order") else "rgb"
     }
+    sides: list[Any]
     if isinstance(size, dict):
         cropped = cropped or "shortest_edge" in size
         sides = [size.get(side, size.get("shortest_edge")) for side in ("height", "width")]
