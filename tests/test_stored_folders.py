@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import mobileflower
+from mobileflower.exporting.folder import open_export
 from tests.support import CLASSES
 
 STORED = Path(__file__).parent / "stored"
@@ -21,6 +22,7 @@ def test_a_stored_run_exports_with_its_own_photos(run, tmp_path):
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("export-*")), ids=lambda path: path.name)
 def test_a_stored_export_verifies_and_can_be_replaced(stored, tiny_module, photo_folder, tmp_path):
+    open_export(stored).check_fit_to_ship()
     report = mobileflower.verify(stored)
     assert [file.target for file in report.files] == ["tflite", "executorch", "onnx"]
     assert report.measured_on.photos == 15 and report.layers

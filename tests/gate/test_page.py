@@ -1,9 +1,6 @@
 import html
 import json
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -12,6 +9,7 @@ from mobileflower.exporting.folder import open_export
 from mobileflower.formats.exported import Compatibility
 from mobileflower.gate.page import write_page
 from mobileflower.gate.report import ChangedAnswer, ClassResult, LayerError
+from tests.browser import laid_out
 from tests.support import draw_flower
 
 MARKUP = '"><script>alert(1)</script>{{ 7*7 }}' + "W" * 80
@@ -93,24 +91,6 @@ def test_without_labels_no_accuracy_is_claimed(full_report, tmp_path):
 
 @pytest.mark.slow
 def test_nothing_overflows_in_a_browser_at_phone_or_desktop_width(full_report, tmp_path):
-    chromium = shutil.which("chromium")
-    if not chromium:
-        pytest.skip("needs chromium")
-    # Frames, because a window can't be as narrow as a phone.
-    page = html.escape(page_of(full_report, tmp_path))
-    frames = "".join(f'<iframe width={width} srcdoc="{page}"></iframe>' for width in (360, 1280))
-    measure = """onload = () => document.title = JSON.stringify(Array.from(frames, f => [
-        f.document.documentElement.scrollWidth <= f.innerWidth,
-        [...f.document.querySelectorAll('th, td')].every(e => e.scrollWidth <= e.clientWidth),
-        f.document.images[0].naturalWidth]))"""
-    (tmp_path / "frames.html").write_text(f"<script>{measure}</script>{frames}", "utf-8")
-    command = [chromium, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]
-    command += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    command += ["--hide-scrollbars", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--no-sandbox")
-    # The page needs neither a network nor a desktop's services.
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND", (tmp_path / "frames.html").as_uri()]
-    buses = {f"DBUS_{bus}_BUS_ADDRESS": "disabled:" for bus in ("SYSTEM", "SESSION")}
-    dom = subprocess.check_output(command, env=os.environ | buses, timeout=120).decode()
-    assert json.loads(re.search("<title>(.*?)</title>", dom)[1]) == [[True, True, 96]] * 2
+    write_page(full_report, tmp_path)
+    for page in laid_out([tmp_path / "report.html"], tmp_path):
+        assert page["fits"] and page["photos"] and not page["scripts"] and MARKUP in page["text"]
