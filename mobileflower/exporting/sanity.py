@@ -15,6 +15,7 @@ from mobileflower.model import Model, Probabilities
 from mobileflower.models.checking.alternatives import Setting
 from mobileflower.models.checking.by_labels import better_setting, does_as_well
 from mobileflower.models.options import ModelOptions, given_options
+from mobileflower.scoring.metrics import Labels
 
 if TYPE_CHECKING:
     from mobileflower.models.checking.first_layer import FirstLayer
@@ -78,6 +79,12 @@ def _check_by_labels(
 ) -> None:
     if not (better := better_setting(model, doubted, photos, answers)):
         return
+    labels = photos.labels
+    assert labels is not None
+    # Swapped channels can pass for swapped labels. Advise only what explains the mistakes better.
+    patterned = len(labels) >= _PHOTOS_PER_CLASS_FOR_A_PATTERN * len(set(labels.tolist()))
+    if patterned and 100 * _top1_if_reordered(answers.argmax(1), labels) > better.after + 10:
+        _check_above_chance(answers, photos)
     changed = better.setting.changes(model)
     if changed <= model.assumed:
         own, otherwise = "the assumed settings", "or give the values that it was trained with"
@@ -141,15 +148,7 @@ def _check_above_chance(probabilities: Probabilities, photos: PhotoSet) -> None:
     if len(set(answers.tolist())) == 1 and accuracy < _NEARLY_ONE_CLASS:
         # One answer for everything scores its class's share, which can be far above an even guess.
         chance = max(chance, float(accuracy))
-    pairs, counts = np.unique(np.stack([labels, answers]), axis=1, return_counts=True)
-    # Pair each class with a different output, commonest first, as a reordering of labels would.
-    renamed: dict[int, int] = {}
-    reordered = 0.0
-    for index in np.argsort(-counts, kind="stable"):
-        label, answer = pairs[:, index]
-        if label not in renamed and answer not in renamed.values():
-            renamed[label] = answer
-            reordered += counts[index] / len(labels)
+    reordered = _top1_if_reordered(answers, labels)
     patterned = len(labels) >= _PHOTOS_PER_CLASS_FOR_A_PATTERN * len(set(labels.tolist()))
     misordered = reordered > 0.7 and accuracy < 0.6 * reordered
     if accuracy > chance + 0.1 * (1 - chance) and not (misordered and patterned):
@@ -164,3 +163,16 @@ def _check_above_chance(probabilities: Probabilities, photos: PhotoSet) -> None:
         f"The float model gets only {accuracy:.0%} of {photos.description} right, where chance is "
         f"{chance:.0%}. {cause}."
     )
+
+
+def _top1_if_reordered(answers: Labels, labels: Labels) -> float:
+    pairs, counts = np.unique(np.stack([labels, answers]), axis=1, return_counts=True)
+    # Pair each class with a different output, commonest first, as a reordering of labels would.
+    renamed: dict[int, int] = {}
+    reordered = 0.0
+    for index in np.argsort(-counts, kind="stable"):
+        label, answer = pairs[:, index]
+        if label not in renamed and answer not in renamed.values():
+            renamed[label] = answer
+            reordered += counts[index] / len(labels)
+    return reordered

@@ -30,7 +30,7 @@ class Detector(nn.Module):
         super().__init__()
 
         def unset(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-            return nn.utils.skip_init(nn.Linear, inputs, outputs, bias)  # type: ignore[return-value]
+            return nn.utils.skip_init(nn.Linear, inputs, outputs, bias)
 
         self.basis = unset(width, rank, bias=False)
         self.distance = unset(width + rank, 1)

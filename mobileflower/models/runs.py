@@ -92,5 +92,6 @@ def load_run(folder: Path) -> Classifier:
         trained_on=trained_on,
         ending=ending,
         detector=detector,
-        **photos,
+        calibration=photos.get("calibration"),
+        held_out=photos.get("held_out"),
     )

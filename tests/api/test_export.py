@@ -121,7 +121,7 @@ def test_labels_in_the_wrong_order_are_refused(export):
 
 
 def test_wrong_preprocessing_is_refused(export):
-    with pytest.raises(mobileflower.InputError, match="--mean and --std"):
+    with pytest.raises(mobileflower.InputError, match=r"--mean 0\.485 0\.456 0\.406"):
         export(mean=(1, 0, 0), std=(0.01, 1, 1))
 
 

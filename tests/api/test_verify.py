@@ -49,7 +49,7 @@ def test_a_spoiled_file_fails_with_its_report(out, tiny_module):
     result = cli("verify", out, "--json")
     assert_one_line_error(result, 1, "no longer recognises")
     assert json.loads(result.stdout)["verdict"] == "failed"
-    assert cli("verify", out, "--max-drop", "100").exit_code == 0
+    assert_one_line_error(cli("verify", out, "--max-drop", "100"), 2, "isn't the file")
 
 
 def test_a_lone_file_gets_the_compatibility_check(out):

@@ -55,7 +55,7 @@ def add_references(changes: Changes, model: ModelAssets, assets: Path) -> None:
     surest = np.argsort(-scores.max(axis=1), kind="stable")[:_PHOTOS]
     nudged = pixels[surest] + np.random.default_rng(0).integers(-1, 2, pixels.shape[1:], np.int16)
     swing = np.abs(runner.probabilities(nudged.clip(0, 255).astype(np.uint8)) - scores[surest])
-    chosen = surest[swing.max(axis=1) <= max(_STEADY, swing.max(axis=1).min())]
+    chosen = surest[swing.max(axis=1) <= max(_STEADY, float(swing.max(axis=1).min()))]
     facts["cases"] = len(chosen)
     for number, position in enumerate(chosen):
         rotation = number % 4 * 90

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mobileflower.devices.choosing import in_parallel
 from mobileflower.devices.npu.compiler import ESTIMATED_CHIP, HEADER, compile_network, options
@@ -92,7 +92,11 @@ def _write_onnx(
 
     from mobileflower.formats.onnx.writer import save_with_metadata
 
-    context = {"embed_mode": 1, "ep_cache_context": binary[HEADER:], "partition_name": GRAPH}
+    context: dict[str, Any] = {
+        "embed_mode": 1,
+        "ep_cache_context": binary[HEADER:],
+        "partition_name": GRAPH,
+    }
     node = helper.make_node(
         "EPContext", [INPUT], [OUTPUT], GRAPH, domain="com.microsoft", source="QNN", **context
     )

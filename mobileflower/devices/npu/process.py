@@ -126,6 +126,7 @@ def _serve() -> None:
     os.dup2(2, 1)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments, options = pickle.load(sys.stdin.buffer)
+        answer: tuple[object, str | None]
         try:
             answer = function(*arguments, **options), None
         except Exception as error:  # The runtimes' errors share no narrower base.

@@ -158,7 +158,7 @@ class Request:
             "--cross-check": not phone and self.cross_check,
             "--clean": not phone and self.clean,
         }
-        if option := next(filter(misplaced.get, misplaced), None):
+        if unfit := next(filter(misplaced.get, misplaced), None):
             raise InputError(
-                f"{option} doesn't apply to --device {self.kind}. Drop it, or use a phone."
+                f"{unfit} doesn't apply to --device {self.kind}. Drop it, or use a phone."
             )

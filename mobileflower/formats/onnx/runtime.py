@@ -49,7 +49,7 @@ class _Model(ExportedModel):
     def __init__(self, path: Path, threads: int | None) -> None:
         self.path, self._content = path, path.read_bytes()
         if _OWN_MARK not in self._content:
-            raise foreign(path)
+            raise (foreign if _is_whole(self._content) else damaged)(path)
         try:
             self._session = start_session(self._content, threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
@@ -67,6 +67,15 @@ class _Model(ExportedModel):
         import onnx
 
         return structure_of(onnx.load_from_string(self._content))
+
+
+def _is_whole(content: bytes) -> bool:
+    import onnx
+
+    try:
+        return bool(onnx.load_from_string(content).graph.node)
+    except Exception:  # Protobuf's error, which onnx doesn't export.
+        return False
 
 
 def compiled_for_npu(path: Path) -> InputError:

@@ -63,7 +63,7 @@ def finished(
             logits = head(checking) if answers is None else answers.clamp(min=1e-30).log()
             temperature = fit_temperature(logits, torch.tensor(validation.labels))
             for parameter in head.parameters():
-                parameter /= temperature
+                parameter.div_(temperature)
 
     kinds = [Unwanted(torch.cat(empty)[kind::KINDS], _KEPT_BY_FRAMES) for kind in range(KINDS)]
     kinds += [Unwanted(unwanted, _KEPT_BY_OTHERS)] if others else []
