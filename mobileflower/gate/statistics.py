@@ -25,6 +25,8 @@ _MOST_PHOTOS = 100_000
 # A model can be surer, or less sure, than it has reason to be. This is the estimate's relative
 # standard error from that, however many the photos.
 _MISCALIBRATION = 0.25
+# Half an imagined wrong answer stands for faults that strike too few photos to have shown.
+_UNSEEN_FAULT = 0.5
 # Beyond this many answers, another view costs more time than it adds evidence.
 _ENOUGH_ANSWERS = 256
 # A class has collapsed if it loses this share of its right answers, and they weren't all near-ties.
@@ -113,7 +115,12 @@ def judge(evidence: Evidence, max_drop: float) -> Judgement:
         counts = range((photos // 10 + 1) * 10, _MOST_PHOTOS, 10)
         first = bisect_left(counts, True, key=lambda count: at(count)[0] != "inconclusive")
         needed = counts[first] if first < len(counts) else None
-    in_doubt = verdict != "passed" and estimate.low <= max_drop and estimate.value > max_drop / 8
+    # More views sharpen the estimate. They can't make up for photos, which a pass also needs.
+    could_pass = estimate.value + 100 * _UNSEEN_FAULT / (photos + 1) < max_drop
+    could_fail = estimate.low <= max_drop < 3 * estimate.value
+    in_doubt = verdict != "passed" and (
+        could_fail or (could_pass and max_drop < 8 * estimate.value)
+    )
     wants_views = in_doubt and not evidence.synthetic and views * photos < _ENOUGH_ANSWERS
     return Judgement(verdict, drop, estimate, needed, collapsed, wants_views)
 
@@ -147,8 +154,7 @@ def _choices(scores: Probabilities, ending: Ending) -> list[Choices]:
 
 def _estimate(share: float, spread: float, photos: int) -> Interval:
     factor = math.exp(_Z * math.sqrt(math.log1p(spread**2 / photos) + _MISCALIBRATION**2))
-    # Half an imagined wrong answer stands for faults that strike too few photos to have shown.
-    return _points(min(share, 1), share / factor, share * factor + 0.5 / (photos + 1))
+    return _points(min(share, 1), share / factor, share * factor + _UNSEEN_FAULT / (photos + 1))
 
 
 def _verdict(drop: Interval | None, estimate: Interval, limit: float) -> Verdict:
