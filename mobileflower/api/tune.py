@@ -16,7 +16,7 @@ from mobileflower.training.trainer import Trainer
 from mobileflower.tuning.candidates import affordable_photos, candidate_plans
 from mobileflower.tuning.frontier import draw_frontier
 from mobileflower.tuning.int8_files import gated
-from mobileflower.tuning.meters import choose_meter
+from mobileflower.tuning.meters import choose_meter, npu_meter
 from mobileflower.tuning.search import Search
 from mobileflower.tuning.selection import Trial, goal_of
 
@@ -43,6 +43,7 @@ def tune(
     *,
     max_ms: float | None = None,
     max_instructions: float | None = None,
+    max_cycles: float | None = None,
     max_drop: float | None = None,
     minutes: float = 30,
     device: str | None = None,
@@ -60,13 +61,18 @@ def tune(
 ) -> TuneResult:
     """Search for about `minutes`, and write the best model to the run folder `out`.
 
-    That is the most accurate within `max_ms` or `max_instructions` or, by default, the cheapest
+    That is the most accurate within one of the limits on cost or, by default, the cheapest
     within `max_drop` points of the best. Raises `GateFailed` if no candidate fits the limit.
     """
     started, out = time.monotonic(), Path(out).expanduser()
-    goal = goal_of(max_ms, max_instructions, max_drop, minutes)
+    costs = {"--max-ms": max_ms, "--max-instructions": max_instructions, "--max-cycles": max_cycles}
+    goal = goal_of(costs, max_drop, minutes)
     plans = candidate_plans(archs, sizes, weights, teacher, teacher_weights)
-    meter = choose_meter(device, needs_phone=bool(max_ms), needs_qemu=bool(max_instructions))
+    meter = (
+        npu_meter(device)
+        if max_cycles
+        else choose_meter(device, needs_phone=bool(max_ms), needs_qemu=bool(max_instructions))
+    )
     inputs = data, unlabelled, others, weights, teacher_weights, description_of(teacher)
 
     with claiming_run(out, resume, overwrite, inputs), best_hardware() as hardware:

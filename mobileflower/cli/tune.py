@@ -39,6 +39,12 @@ def _summary(result: TuneResult) -> Iterator[str]:
     help="The most accurate within COUNT emulated ARM instructions, such as 24e6.",
 )
 @click.option(
+    "--max-cycles",
+    type=float,
+    metavar="COUNT",
+    help="The most accurate within COUNT estimated cycles of Snapdragon's NPU, such as 150e3.",
+)
+@click.option(
     "--max-drop",
     type=float,
     metavar="POINTS",

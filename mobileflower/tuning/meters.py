@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mobileflower.devices.choosing import Device, kind_of, open_devices
+from mobileflower.devices.npu.compiler import estimated_cycles
+from mobileflower.devices.npu.process import library_folder
 from mobileflower.devices.qemu.emulator import Emulator, find_qemu
 from mobileflower.devices.timing.measuring import measure
 from mobileflower.devices.timing.request import Request
@@ -24,6 +26,18 @@ class Meter:
         request = Request(kind, [1], None, "cpu", None, None, None, cross_check=False, clean=False)
         (row,) = measure(request, [int8_file], self.device)
         return round(row.timing.typical_ms, 3) if row.timing else float(row.instructions or 0)
+
+
+class _NpuMeter(Meter):
+    def cost(self, model: Classifier, int8_file: Path) -> float:
+        return estimated_cycles(int8_file)
+
+
+def npu_meter(device: str | None) -> Meter:
+    if kind_of(device or "emulated") != "emulated":
+        raise InputError("Cycles are the NPU compiler's estimate. Leave out --device.")
+    library_folder()
+    return _NpuMeter("estimated cycles of a Hexagon v73")
 
 
 def choose_meter(device: str | None, needs_phone: bool, needs_qemu: bool) -> Meter:

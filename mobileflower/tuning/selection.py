@@ -63,18 +63,17 @@ class Goal:
         return [trial for trial in trials if trial.cost <= self.max_cost]
 
 
-def goal_of(
-    max_ms: float | None, max_instructions: float | None, max_drop: float | None, minutes: float
-) -> Goal:
-    if [max_ms, max_instructions, max_drop].count(None) < 2:
-        raise InputError("Pass only one of --max-ms, --max-instructions and --max-drop.")
-    positive = {"--max-ms": max_ms, "--max-instructions": max_instructions, "--minutes": minutes}
+def goal_of(costs: dict[str, float | None], max_drop: float | None, minutes: float) -> Goal:
+    """`costs` holds each option that limits the cost."""
+    if sum(value is not None for value in (*costs.values(), max_drop)) > 1:
+        raise InputError(f"Pass only one of {', '.join(costs)} and --max-drop.")
+    positive = costs | {"--minutes": minutes}
     for option, value in positive.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{option} is {value:g}. Give a number above zero.")
     if max_drop is not None and not 0 <= max_drop <= 100:
         raise InputError(f"--max-drop is {max_drop:g}. Give 0 to 100 points.")
-    limit = max_ms or max_instructions
+    limit = next(filter(None, costs.values()), None)
     return Goal(limit) if limit else Goal(max_drop=1.0 if max_drop is None else max_drop)
 
 

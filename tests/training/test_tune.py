@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import given
@@ -66,6 +67,15 @@ def test_a_phone_times_candidates_and_none_may_fit(photo_folder, options, tmp_pa
         mobileflower.tune(photo_folder, tmp_path, max_ms=1e-4, sizes=[32, 64], **options)
     assert [trial.size for trial in failure.value.result.trials] == [32]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_npus_compiler_prices_candidates(photo_folder, options, tmp_path):
+    if not find_spec("onnxruntime_qnn"):
+        pytest.skip("needs the extra npu")
+    with pytest.raises(GateFailed, match=r"\d estimated cycles") as failure:
+        mobileflower.tune(photo_folder, tmp_path, max_cycles=1, sizes=[32], **options)
+    assert failure.value.result.trials[0].cost > 100
 
 
 class Scripted(search.Search):

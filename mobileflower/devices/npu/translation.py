@@ -31,7 +31,7 @@ _PLAIN = {
     "HARD_SWISH": "HardSwish",
 }
 _FUSED: dict[int, tuple[float, float]] = {
-    schema.ActivationFunctionType.RELU: (0, np.finfo(np.float16).max),
+    schema.ActivationFunctionType.RELU: (0, float(np.finfo(np.float16).max)),
     schema.ActivationFunctionType.RELU6: (0, 6),
     schema.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
 }

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shutil
 import struct
+import subprocess
 import zipfile
 from pathlib import Path, PurePosixPath
 
@@ -13,13 +15,12 @@ from mobileflower.devices.runners.ours import ABI
 from mobileflower.devices.snapdragon import find_snapdragon
 from mobileflower.devices.timing.figures import DeviceInfo
 from mobileflower.errors import MissingError
-from mobileflower.folders import cache_folder, replacing
+from mobileflower.folders import cache_folder, file_digest, replacing
 
 VERSION = WHEELS["tflite"].version
 MIRROR_VARIABLE = "MOBILEFLOWER_LITERT_BINARIES"
 _HOME = "https://storage.googleapis.com/litert/binaries"
 MAVEN_VARIABLE = "MOBILEFLOWER_MAVEN"
-_MAVEN = "https://repo.maven.apache.org/maven2"
 # The QNN of the extra `npu`, which compiled the files. A test holds the two together.
 QNN_VERSION = "2.51.0"
 QNN_SHA256 = "6388face1d5aa5e8958d745e5a547e92b5bec6fc332dfb1b438b1e17ffa02861"
@@ -80,18 +81,35 @@ def _from_maven(names: list[str]) -> dict[str, Path]:
     files = {name: folder / name for name in names}
     if all(file.is_file() for file in files.values()):
         return files
-    home = (os.environ.get(MAVEN_VARIABLE) or _MAVEN).rstrip("/")
     remedy = f"Check the network, set {MAVEN_VARIABLE} to a mirror, or save the file in {folder}."
     if not (folder / name).exists():
         progress.note(f"Fetching {name}, once. It is under Qualcomm's AI Stack License.")
-    _retrieve(
-        f"{home}/com/qualcomm/qti/qnn-runtime/{QNN_VERSION}", folder / name, QNN_SHA256, remedy
-    )
+    if mirror := os.environ.get(MAVEN_VARIABLE):
+        home = f"{mirror.rstrip('/')}/com/qualcomm/qti/qnn-runtime/{QNN_VERSION}"
+        _retrieve(home, folder / name, QNN_SHA256, remedy)
+    else:
+        _copy_with_maven(folder / name, remedy)
     with zipfile.ZipFile(folder / name) as archive:
         for library, file in files.items():
             with replacing(file) as draft:
                 draft.write_bytes(archive.read(f"jni/{ABI}/{library}"))
     return files
+
+
+def _copy_with_maven(file: Path, remedy: str) -> None:
+    """By name, so that the user's own Maven settings choose the repository."""
+    if not file.exists():
+        if not (maven := shutil.which("mvn")):
+            raise MissingError(
+                f"{file.name} comes from Maven Central. Install Maven, set {MAVEN_VARIABLE} to the "
+                f"repository's address, or save the file in {file.parent}."
+            )
+        artifact = f"-Dartifact=com.qualcomm.qti:qnn-runtime:{QNN_VERSION}:aar"
+        command = [maven, "--batch-mode", "dependency:copy", artifact, "-DoutputDirectory=."]
+        subprocess.run(command, cwd=file.parent, capture_output=True, stdin=subprocess.DEVNULL)
+    if not file.exists() or file_digest(file) != QNN_SHA256:
+        file.unlink(missing_ok=True)
+        raise MissingError(f"Maven couldn't fetch {file.name} with its pinned hash. {remedy}")
 
 
 def _retrieve(home: str, file: Path, sha256: str | None, remedy: str) -> None:
