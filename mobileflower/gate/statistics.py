@@ -27,6 +27,9 @@ _MOST_PHOTOS = 100_000
 _MISCALIBRATION = 0.25
 # Half an imagined wrong answer stands for faults that strike too few photos to have shown.
 _UNSEEN_FAULT = 0.5
+# The logit of "none of these" is made steep, at 8 for each standard deviation of the classes' own
+# photos, to keep their scores high. At its threshold their density falls by only about 2.
+_DETECTOR_STEEPNESS = 4
 # Beyond this many answers, another view costs more time than it adds evidence.
 _ENOUGH_ANSWERS = 256
 # A class has collapsed if it loses this share of its right answers, and they weren't all near-ties.
@@ -149,7 +152,10 @@ def _choices(scores: Probabilities, ending: Ending) -> list[Choices]:
         return [which]
     yes = (total if ending == "open" else scores).clip(1e-6, 1 - 1e-6)
     whether = np.stack([1 - yes, yes], -1)
-    return [which, whether] if ending == "open" else [whether]
+    if ending == "sigmoid":
+        return [whether]
+    softened = whether ** (1 / _DETECTOR_STEEPNESS)
+    return [which, softened / softened.sum(-1, keepdims=True)]
 
 
 def _estimate(share: float, spread: float, photos: int) -> Interval:

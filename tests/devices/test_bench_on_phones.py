@@ -65,7 +65,9 @@ def test_verify_fails_when_only_the_phone_is_wrong(rig, export_folder, tflite):
     [pushed] = phone.storage.glob("mobileflower/*/model.tflite")
     pushed.write_bytes(pushed.read_bytes().replace(weights, weights[16:] + weights[:16]))
 
-    assert_one_line_error(cli("verify", export_folder, "--device", "all"), 1, "--max-drop")
+    assert_one_line_error(
+        cli("verify", export_folder, "--device", "all"), 1, "no longer recognises"
+    )
 
 
 def test_a_cut_short_push_is_repeated_and_a_lost_execute_bit_restored(

@@ -35,7 +35,7 @@ def escalate(
     reference = probabilities(graph, spare)
 
     def drop(candidate: Quantized) -> float:
-        return likely_drop(reference, probabilities(candidate.graph, spare))
+        return likely_drop(reference, probabilities(candidate.graph, spare), graph.ending)
 
     prepared = prepare(graph, pixels, _FULL_EFFORT, synthetic=synthetic)
     plain = finish(prepared)
