@@ -13,6 +13,7 @@ from mobileflower.graph.execution import probabilities
 from mobileflower.graph.graph import Graph
 from mobileflower.quantize.activations import activations_by_output
 from mobileflower.quantize.pipeline import Effort, Prepared, Quantized, finish, prepare
+from mobileflower.quantize.ranges.detector import detector_nodes
 from mobileflower.quantize.recovery.reconstruction import reconstruct
 
 _FULL_EFFORT = Effort(fitting_photos=128, budget=0.3, payback=0.5)
@@ -44,7 +45,9 @@ def escalate(
     candidates = [plain, replace(plain, graph=rebuilt, steps=[*plain.steps, step])]
     lowest, best = min(((drop(c), c) for c in candidates[: 1 + bool(blocks)]), key=lambda s: s[0])
     if lowest <= _AIM * max_drop:
-        return best
+        # Training photos raise no doubt, so they can't show the noise of "none of these".
+        detector = frozenset(node.name for node in detector_nodes(prepared.graph))
+        return _with_float(prepared, plain, detector) if detector else best
 
     ladder = _float_ladder(plain)
     low, high, count = 0, len(ladder) + 1, 1
