@@ -40,14 +40,16 @@ def escalate(
 
     prepared = prepare(graph, pixels, _FULL_EFFORT, synthetic=synthetic)
     plain = finish(prepared)
+    # Training photos raise no doubt, so they can't show the noise of "none of these".
+    detector = frozenset(node.name for node in detector_nodes(prepared.graph))
+    if detector and drop(plain) <= _AIM * max_drop:
+        return _with_float(prepared, plain, detector)
     rebuilt, blocks = reconstruct(prepared, plain)
     step = f"Reconstructed the blocks that end at {', '.join(blocks)}, at no cost on the phone."
     candidates = [plain, replace(plain, graph=rebuilt, steps=[*plain.steps, step])]
     lowest, best = min(((drop(c), c) for c in candidates[: 1 + bool(blocks)]), key=lambda s: s[0])
     if lowest <= _AIM * max_drop:
-        # Training photos raise no doubt, so they can't show the noise of "none of these".
-        detector = frozenset(node.name for node in detector_nodes(prepared.graph))
-        return _with_float(prepared, plain, detector) if detector else best
+        return best
 
     ladder = _float_ladder(plain)
     low, high, count = 0, len(ladder) + 1, 1
