@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mobileflower import progress
 from mobileflower.devices.npu.compiler import tflite_coverage
-from mobileflower.devices.npu.files import COMPILED_TARGETS, write_compiled
+from mobileflower.devices.npu.files import COMPILED_TARGETS, compiled_name, write_compiled
 from mobileflower.devices.npu.process import library_folder
 from mobileflower.devices.snapdragon import Snapdragon, chip_named
 from mobileflower.errors import InputError
@@ -32,7 +32,7 @@ class Compilation:
 
     @property
     def file_names(self) -> list[str]:
-        return [f"model.{self.chip.part}{FORMATS[target].suffix}" for target in self.targets]
+        return [compiled_name(self.chip, target) for target in self.targets]
 
     def coverage(self, tflite: Path) -> Compatibility:
         """A .tflite stays portable, and is compiled on the phone."""

@@ -41,8 +41,6 @@ from mobileflower.gate.page import LATER_VERDICT, write_page
 from mobileflower.gate.report import FORMAT_VERSION, KIND, Findings, Report
 from mobileflower.gate.statistics import Verdict
 from mobileflower.gate.verdict import Limits
-from mobileflower.model import Probabilities
-from mobileflower.scoring.answers import answer_all
 
 REJECTED = "rejected"
 LABELS = "labels.txt"
@@ -84,10 +82,6 @@ class ExportFolder:
             if (file := float_model_path(self.path, target)).is_file():
                 return open_exported(file)
         raise self._incomplete()
-
-    @cached_property
-    def float_probabilities(self) -> Probabilities:
-        return answer_all([self.float_model], self.photos)[0]
 
     @cached_property
     def seen(self) -> Seen:

@@ -33,6 +33,10 @@ class _CompiledDescription(Description):
         return json.dumps(json.loads(super().metadata_json()) | {"npu": asdict(self.npu)})
 
 
+def compiled_name(chip: Snapdragon, target: str) -> str:
+    return f"model.{chip.part}{FORMATS[target].suffix}"
+
+
 def is_compiled(file: Path) -> bool:
     """Whether it is for a chip's NPU, and so can't run on a CPU."""
     mark = _MARKS.get(target_of(file) or "")
@@ -56,7 +60,7 @@ def write_compiled(
     described, paths = _CompiledDescription(**vars(description), npu=cost), []
     for target, write in zip(COMPILED_TARGETS, (write_pte, _write_onnx), strict=True):
         if target in targets:
-            paths.append(folder / f"model.{chip.part}{FORMATS[target].suffix}")
+            paths.append(folder / compiled_name(chip, target))
             write(binary, network, described, chip, paths[-1])
     return paths
 
